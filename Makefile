@@ -1,0 +1,43 @@
+# Each target sets up what it needs. Only Python 3.11 or newer must be there already.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo dev test lint generate chaos bench
+
+demo: .venv/installed
+	$(BIN)/trueup demo $(ARGS)
+
+dev: .venv/installed
+	$(BIN)/trueup dev $(ARGS)
+
+# Tests mostly wait for other processes, so more of them run at once than there need be cores.
+test: .venv/installed-dev
+	$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/installed-dev
+	$(BIN)/python -m tests.reference
+	$(BIN)/python -m dashboards
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@ .venv/installed
