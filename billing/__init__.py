@@ -1,0 +1,1 @@
+"""The ground: catalogue and subscription types, the Stripe reader, settings and metrics."""

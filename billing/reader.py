@@ -1,0 +1,242 @@
+"""Reads Stripe through its official client. Every way a read can go wrong becomes a ReadError."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Self, TypeVar, cast
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+import stripe
+from pydantic import BaseModel, ValidationError
+
+from billing import metrics
+from billing.errors import TrueupError
+from billing.ids import is_stripe_id
+from billing.settings import Settings
+from billing.subscriptions import (
+    ENDED,
+    Customer,
+    Item,
+    Listed,
+    ListedEvent,
+    Named,
+    Page,
+    Stored,
+    Subscription,
+    to_store,
+)
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T", bound=Listed)
+
+# Awaited before each request but the first, which the caller has already paid for from the shared budget.
+Pay = Callable[[], Awaitable[None]]
+
+_PAGE_SIZE = 100
+_REQUEST_SECONDS = 30
+_Subscriptions, _Items, _Events = Page[Subscription], Page[Item], Page[ListedEvent]
+
+
+class ReadError(TrueupError):
+    """`kind` is one of metrics.ERROR_KINDS. The message never quotes Stripe's, which can hold part of the key."""
+
+    def __init__(self, kind: str, message: str, request_id: str | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.request_id = request_id
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    subscriptions: list[Stored]
+    request_id: str | None
+
+
+class _Answer(dict[str, str]):
+    """A good answer's headers, which carry its body past the client. That would decode and format it for its log."""
+
+    body = b""
+
+
+class _Transport(stripe.AIOHTTPClient):
+    """The client's own aiohttp transport keeps a connection when a read is cancelled, and allows only 100 at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.last_date = ""
+        context = ssl.create_default_context(cafile=stripe.ca_bundle_path)
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=context),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS),
+        )
+
+    async def request_async(
+        self, method: str, url: str, headers: Mapping[str, str], post_data: Any = None
+    ) -> tuple[bytes, int, Mapping[str, str]]:
+        async with self.session.request(method, url, headers=headers, allow_redirects=False) as response:
+            self.last_date = response.headers.get("Date", "")
+            body = await response.read()
+            if response.status != 200:
+                return body, response.status, response.headers
+            answer = _Answer({"request-id": response.headers.get("Request-Id", "")})
+            answer.body = body
+            return b"{}", response.status, answer
+
+
+class StripeReader:
+    def __init__(self, settings: Settings) -> None:
+        key = settings.require("api_key")
+        stripe.enable_telemetry = False
+        self._transport = _Transport()
+        # No retries here: each request must be paid for from the budget.
+        self._client = stripe.StripeClient(
+            key,
+            base_addresses={"api": settings.api_base.rstrip("/")},
+            http_client=self._transport,
+            max_network_retries=0,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.session.close()
+
+    async def read_customer(self, customer_id: str, expects_subscriptions: bool, pay: Pay) -> Reading:
+        """All that a customer has, or an error. A wrong key also finds nothing, so "nothing" needs proof."""
+        try:
+            page, request_id = await self._list(_Subscriptions, "subscriptions", customer=customer_id, status="all")
+        except ReadError as error:
+            if error.kind != "not_found":
+                raise
+            await pay()
+            customer, request_id = await self._get(Customer, "customers", customer_id)
+            if not customer.deleted:
+                raise
+            return Reading([], request_id)
+
+        await self._read_rest(page, request_id, pay, "subscriptions", customer=customer_id, status="all")
+        if any(subscription.customer != customer_id for subscription in page.data):
+            raise ReadError("malformed", "Stripe listed another customer's subscription", request_id)
+        await self._read_items(page.data, request_id, pay)
+        if not page.data and expects_subscriptions:
+            await pay()
+            await self._get(Customer, "customers", customer_id)
+        return Reading(to_store(page.data), request_id)
+
+    async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Subscription]:
+        """One page of the account's subscriptions that are not canceled, newest first, with all their items."""
+        created = {key: bound for key, bound in (("gte", since), ("lt", before)) if bound is not None}
+        page, request_id = await self._list(_Subscriptions, "subscriptions", created=created, starting_after=after)
+        await self._read_items(page.data, request_id, pay)
+        return page
+
+    async def event_page(self, types: Sequence[str], since: int, after: str | None) -> Page[ListedEvent]:
+        page, _ = await self._list(_Events, "events", types=list(types), created={"gte": since}, starting_after=after)
+        return page
+
+    async def owner_of(self, subscription_id: str) -> str:
+        subscription, _ = await self._get(Subscription, "subscriptions", subscription_id)
+        return subscription.customer
+
+    async def probe(self, endpoint: str = "subscriptions") -> None:
+        """The smallest read of an endpoint."""
+        await self._get(Page[Listed], endpoint, limit=1)
+
+    async def exists(self, endpoint: str, object_id: str) -> bool:
+        try:
+            await self._get(Named, endpoint, object_id)
+        except ReadError as error:
+            if error.kind != "not_found":
+                raise
+            return False
+        return True
+
+    async def clock_skew(self) -> float | None:
+        """Seconds by which Stripe's clock is ahead of ours, to about one. None if its answer has no date."""
+        await self.probe()
+        date = parsedate_tz(self._transport.last_date)
+        return mktime_tz(date) - time.time() if date else None
+
+    async def _read_items(self, subscriptions: list[Subscription], request_id: str | None, pay: Pay) -> None:
+        for subscription in subscriptions:
+            if subscription.status in ENDED:
+                continue
+            if subscription.items.has_more:
+                # From the start: nothing promises that the embedded list is in the endpoint's order.
+                await pay()
+                subscription.items, _ = await self._list(_Items, "subscription_items", subscription=subscription.id)
+                await self._read_rest(
+                    subscription.items, request_id, pay, "subscription_items", subscription=subscription.id
+                )
+            if not subscription.items.data:
+                raise ReadError("malformed", f"Stripe gave {subscription.id} no items", request_id)
+
+    async def _read_rest(self, first: Page[T], request_id: str | None, pay: Pay, endpoint: str, **params: Any) -> None:
+        while first.has_more:
+            await pay()
+            page, request_id = await self._list(type(first), endpoint, starting_after=first.data[-1].id, **params)
+            first.data += page.data
+            first.has_more = page.has_more
+            if len({listed.id for listed in first.data}) < len(first.data):
+                raise ReadError("malformed", f"Stripe's pages of {endpoint} repeat themselves", request_id)
+
+    async def _list(self, model: type[Page[T]], endpoint: str, **params: Any) -> tuple[Page[T], str | None]:
+        page, request_id = await self._get(model, endpoint, limit=_PAGE_SIZE, **params)
+        if page.has_more and not page.data:
+            raise ReadError("malformed", f"Stripe promised more {endpoint} after an empty page", request_id)
+        return page, request_id
+
+    async def _get(self, model: type[M], endpoint: str, object_id: str = "", **params: Any) -> tuple[M, str | None]:
+        path = f"/v1/{endpoint}/{quote(object_id, safe='')}" if object_id else f"/v1/{endpoint}"
+        began, outcome, request_id = time.monotonic(), "ok", None
+        try:
+            # Raw, because building the client's typed objects costs ten times as much as the request.
+            response = await self._client.raw_request_async("get", path, **params)
+            request_id = _safe(response.request_id)
+            return model.model_validate(orjson.loads(cast(_Answer, response.headers).body)), request_id
+        except asyncio.CancelledError:
+            outcome = "timeout"
+            raise
+        except Exception as cause:
+            error = _classify(cause, f"GET {path}", request_id)
+            outcome = error.kind
+            raise error from None
+        finally:
+            metrics.stripe_requests.labels(endpoint, outcome).inc()
+            metrics.stripe_seconds.observe(time.monotonic() - began)
+
+
+def _safe(value: object) -> str | None:
+    return value if is_stripe_id(value) else None
+
+
+def _classify(cause: Exception, request: str, request_id: str | None) -> ReadError:
+    if isinstance(cause, ValidationError):
+        place = ".".join(map(str, cause.errors()[0]["loc"])) or "the body"
+        return ReadError("malformed", f"{request}: {place} is missing or wrong in the answer", request_id)
+    if isinstance(cause, TimeoutError):
+        return ReadError("timeout", f"{request}: no answer in time")
+    if isinstance(cause, aiohttp.ClientError | OSError):
+        return ReadError("unavailable", f"{request}: the connection failed ({type(cause).__name__})")
+    if not isinstance(cause, stripe.StripeError) or not cause.http_status:
+        return ReadError("malformed", f"{request}: the answer could not be read ({type(cause).__name__})")
+
+    status, code = cause.http_status, _safe(cause.code)
+    if status == 429:
+        kind = "rate_limited"
+    elif status in (401, 403):
+        kind = "key_rejected"
+    elif code == "resource_missing":
+        kind = "not_found"
+    elif status >= 500:
+        kind = "unavailable"
+    else:
+        kind = "rejected" if status >= 400 else "malformed"
+    return ReadError(kind, f"{request}: HTTP {status} {code or ''}".strip(), _safe(cause.request_id))
