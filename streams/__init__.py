@@ -1,0 +1,1 @@
+"""What comes in: the webhook gateway, signatures, the topic and its record."""

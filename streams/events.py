@@ -1,0 +1,63 @@
+"""From a payload of any API version to the ids in it. Nothing else in a payload is believed."""
+
+from billing.ids import is_stripe_id
+from tables.work import Event
+
+# The events to subscribe to, and those that catch-up polls.
+NEEDED_TYPES = (
+    "customer.subscription.created",
+    "customer.subscription.updated",
+    "customer.subscription.deleted",
+    "customer.subscription.paused",
+    "customer.subscription.resumed",
+    "customer.subscription.pending_update_applied",
+    "customer.deleted",
+)
+# Worth a look if they are sent.
+_HINT_TYPES = frozenset(
+    {
+        "checkout.session.completed",
+        "checkout.session.async_payment_succeeded",
+        "checkout.session.async_payment_failed",
+        "invoice.paid",
+        "invoice.payment_failed",
+        "invoice.payment_action_required",
+        "invoice.marked_uncollectible",
+        "invoice.voided",
+    }
+)
+
+
+def read_event(payload: object) -> Event | str:
+    """The event's ids, or else why there is nothing to do: malformed, connected_account or irrelevant."""
+    event_id, kind = _field(payload, "id"), _field(payload, "type")
+    shape = _field(payload, "object")
+    if shape not in (None, "event", "v2.core.event") or not is_stripe_id(event_id) or not isinstance(kind, str):
+        return "malformed"
+    thin = shape == "v2.core.event"
+    if _field(payload, "context" if thin else "account"):
+        return "connected_account"
+
+    kind = kind.removeprefix("v1.")
+    subject = _field(payload, "related_object") if thin else _field(_field(payload, "data"), "object")
+    customer = subscription = None
+    if kind == "customer.deleted":
+        customer = _id(subject)
+    elif thin and kind.startswith("customer.subscription."):
+        subscription = _id(subject)
+    elif kind in _HINT_TYPES or kind.startswith(("customer.subscription.", "subscription_schedule.")):
+        customer = _id(_field(subject, "customer"))
+    if not (customer or subscription) or not is_stripe_id(kind):
+        return "irrelevant"
+    livemode = _field(payload, "livemode")
+    return Event(event_id, kind, livemode if isinstance(livemode, bool) else None, customer, subscription)
+
+
+def _field(value: object, name: str) -> object:
+    return value.get(name) if isinstance(value, dict) else None
+
+
+def _id(value: object) -> str | None:
+    """A reference is an id, or the whole object when it is expanded."""
+    found = _field(value, "id") or value
+    return found if is_stripe_id(found) else None

@@ -1,0 +1,56 @@
+"""The one path by which an event, pushed or polled, becomes work: commit first, then wake a worker."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import structlog
+
+from streams.events import read_event
+from tables import work
+from tables.batching import Batcher
+from tables.database import Database
+from tables.work import Event, WakeUp
+
+log = structlog.get_logger()
+
+# How long a wake-up has to get its workspace claimed before the timer sends another.
+_GRACE_SECONDS = 2
+
+
+class Outlet(Protocol):
+    """Where wake-ups go: the topic, or the in-process channel."""
+
+    connected: bool
+
+    def publish(self, wakeups: Sequence[WakeUp]) -> None:
+        """Never waits and never fails. Postgres already has the work, so a lost wake-up costs only time."""
+
+
+class Intake:
+    def __init__(self, db: Database, outlet: Outlet | None, source: str) -> None:
+        self._db = db
+        self._outlet = outlet
+        self._source = source
+        self._commits = Batcher(self._commit)
+
+    async def accept(self, payload: object) -> str:
+        """Return the outcome once it is durable, or raise DatabaseError."""
+        event = read_event(payload)
+        return event if isinstance(event, str) else await self._commits.submit(event)
+
+    async def _commit(self, events: list[Event]) -> list[str]:
+        outlet = self._outlet if self._outlet and self._outlet.connected else None
+        recorded = await work.record_events(self._db, events, self._source, _GRACE_SECONDS if outlet else 0)
+        if outlet:
+            outlet.publish(list({r.wakeup.workspace_id: r.wakeup for r in recorded if r.wakeup}.values()))
+        for event, result in zip(events, recorded, strict=True):
+            log.info(
+                "event",
+                outcome=result.outcome,
+                source=self._source,
+                type=event.type,
+                event_id=event.id,
+                customer_id=event.customer_id,
+                workspace_id=result.wakeup and result.wakeup.workspace_id,
+            )
+        return [result.outcome for result in recorded]
