@@ -1,0 +1,1 @@
+"""The Faust app: partition agent, mailboxes, reconciler and timers."""

@@ -1,0 +1,80 @@
+"""This worker's side of the shared request budget and circuit breaker."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from billing.reader import ReadError, StripeReader
+from billing.settings import Settings
+from tables.batching import Batcher
+from tables.database import Database
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_PROBE_SECONDS = 5
+_TRIES = 3
+
+
+class Budget:
+    def __init__(self, settings: Settings, db: Database, reader: StripeReader) -> None:
+        self._rate = settings.stripe_rate
+        self._db = db
+        self._reader = reader
+        # Failures that come together share one probe, and it starts after each of them.
+        self._diagnoses = Batcher(self._diagnose, limit=100_000)
+
+    async def book(self) -> None:
+        """Pay for one more request of a read that is under way."""
+        await asyncio.sleep(await self._db.value("book_read", self._rate))
+
+    async def read(self, request: Callable[[], Awaitable[T]], *, urgent: bool = False) -> T:
+        """For reads outside a sync. Waits for the budget, sits out rate limits and outages, and tries a few times."""
+        tries = 0
+        while True:
+            while wait := await self._db.value("take_read", self._rate, urgent):
+                await asyncio.sleep(wait)
+            try:
+                return await request()
+            except ReadError as error:
+                tries += await self.is_own_fault(error)
+                if tries == _TRIES or error.kind == "not_found":
+                    raise
+
+    async def is_own_fault(self, error: ReadError) -> bool:
+        """Whether this read failed while Stripe as a whole works. If not, slows or stops every worker."""
+        if error.kind == "rate_limited":
+            await self._db.fetch("slow_down", self._rate)
+            return False
+        return error.kind == "not_found" or await self._diagnoses.submit(None)
+
+    async def probe_outage(self) -> None:
+        if await self._db.value("claim_probe") and await self._probe():
+            await self._db.fetch("end_outage")
+            log.info("Stripe answers again; reads resume")
+
+    async def _diagnose(self, failures: list[None]) -> list[bool]:
+        works = not await self._db.value("in_outage") and await self._probe()
+        return [works] * len(failures)
+
+    async def _probe(self) -> bool:
+        await self.book()
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self._reader.probe()
+        except (ReadError, TimeoutError) as cause:
+            error = cause if isinstance(cause, ReadError) else ReadError("timeout", "no answer in time")
+            if error.kind == "rate_limited":
+                await self._db.fetch("slow_down", self._rate)
+            elif await self._db.value("begin_outage", error.kind):
+                log.error(
+                    "Stripe is failing as a whole; reads stop until a probe passes",
+                    kind=error.kind,
+                    error=str(error),
+                    request_id=error.request_id,
+                )
+            return False
+        return True

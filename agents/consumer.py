@@ -1,0 +1,129 @@
+"""Keeps the Faust app consuming from Kafka.
+
+A consumer that dies with the broker is rebuilt when the broker returns. One that dies beside a healthy broker ends
+the process. Faust reports neither, so the watchdog reads its private state; tests pin each attribute used.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+import structlog
+
+from agents.app import ConsumerDiedError, PartitionApp, partition_app
+from agents.mailboxes import Mailboxes
+from billing import metrics
+from billing.settings import Settings
+from streams import topic
+from streams.publisher import Publisher
+
+log = structlog.get_logger()
+
+_WATCH_SECONDS = 0.25
+_STOP_SECONDS = 5
+# How long joining, a rebalance or an unread backlog may stand still while the broker is up.
+_STALL_SECONDS = 60
+# The same after an outage, when the cure is only a rebuild. A broker lost in mid-join can leave the client hanging.
+_STALL_AFTER_OUTAGE_SECONDS = 20
+# How long the publisher may take to notice that the broker has gone.
+_NOTICE_SECONDS = 6
+
+
+class Consumer:
+    def __init__(self, settings: Settings, mailboxes: Mailboxes, publisher: Publisher) -> None:
+        self.partitions: list[int] = []
+        self._settings = settings
+        self._mailboxes = mailboxes
+        self._publisher = publisher
+
+    async def run(self) -> None:
+        while True:
+            while not self._publisher.connected:
+                await asyncio.sleep(_WATCH_SECONDS / 5)
+            began = time.monotonic()
+            reason = await self._consume(began)
+            await asyncio.sleep(0 if self._broker_failed(began) else _NOTICE_SECONDS)
+            if not self._broker_failed(began):
+                raise ConsumerDiedError(
+                    f"The Kafka consumer has died although the broker is up: {reason}. Check that this user may "
+                    f"read the topic and the group {self._settings.topic}, then restart this worker."
+                )
+            log.warning("rebuilding the Kafka consumer", reason=reason)
+
+    def _broker_failed(self, began: float) -> bool:
+        return self._publisher.failed_at > max(began, time.monotonic() - 2 * _STALL_SECONDS)
+
+    async def _consume(self, began: float) -> str:
+        """Run one app until it is of no more use, and say why."""
+        async with partition_app(self._settings, self._mailboxes) as parts:
+            starting = asyncio.create_task(parts.app.start())
+            try:
+                return await self._watch(parts, starting, began)
+            finally:
+                self._show({})
+                starting.cancel()
+                starting.add_done_callback(lambda done: done.cancelled() or done.exception())
+                # Never cancelled: an app that is left half stopped keeps its thread and its partitions.
+                await topic.close_within(_STOP_SECONDS, parts.app.stop())
+
+    async def _watch(self, parts: PartitionApp, starting: asyncio.Task[None], began: float) -> str:
+        app: Any = parts.app
+        stalled = 0.0  # Counted in looks, so that time for which this process was paused is left out.
+        last_behind: dict[int, int] = {}
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            client = app.consumer._thread._consumer
+            if reason := _death(app, starting, client):
+                return reason
+            if parts.agent_ended.is_set():
+                return "the agent has stopped"
+
+            # With the broker away the last figures would pass for a consumer that is keeping up.
+            progress = _progress(client) if self._publisher.connected else {}
+            self._show({partition: max(end - position, 0) for partition, (position, end) in progress.items()})
+
+            behind = {partition: position for partition, (position, end) in progress.items() if position < end}
+            stuck = not starting.done() or app.rebalancing or (behind and behind == last_behind)
+            last_behind = behind
+            stalled = stalled + _WATCH_SECONDS if stuck and self._publisher.connected else 0
+            limit = _STALL_AFTER_OUTAGE_SECONDS if self._broker_failed(began) else _STALL_SECONDS
+            if stalled > limit:
+                return f"it has made no progress for {limit} s"
+
+    def _show(self, lag: dict[int, int]) -> None:
+        for partition in set(self.partitions) - lag.keys():
+            metrics.kafka_lag.remove(str(partition))
+        for partition, records in lag.items():
+            metrics.kafka_lag.labels(str(partition)).set(records)
+        if self.partitions != sorted(lag):
+            self.partitions = sorted(lag)
+            log.info("partitions changed", partitions=self.partitions)
+
+
+def _death(app: Any, starting: asyncio.Task[None], client: Any) -> str | None:
+    if starting.done() and (starting.cancelled() or starting.exception()):
+        return "start-up was cancelled" if starting.cancelled() else repr(starting.exception())
+    if app.crash_reason or app.should_stop:
+        return repr(app.crash_reason) if app.crash_reason else "the app has stopped"
+    if client is not None and (coordinator := client._coordinator) is not None:
+        if coordinator._pending_exception is not None:
+            return repr(coordinator._pending_exception)
+        if coordinator._coordination_task.done():
+            return "it has left the group"
+        if client._fetcher._fetch_task.done():
+            return "it has stopped fetching"
+    return None
+
+
+def _progress(client: Any) -> dict[int, tuple[int, int]]:
+    """Position and end of each partition owned and fetched from. The consumer's thread may change them meanwhile."""
+    subscription = client and client._subscription.subscription
+    if not (assignment := subscription and subscription.assignment):
+        return {}
+    progress = {}
+    for tp in assignment.tps:
+        state = assignment.state_value(tp)
+        position, end = state._position, state.highwater
+        if position is not None and end is not None:
+            progress[tp.partition] = position, end
+    return progress

@@ -1,0 +1,169 @@
+"""Claim, read Stripe, fenced write."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import replace
+
+import structlog
+
+from agents.budget import Budget
+from agents.mailboxes import Letter, Mailboxes
+from billing import metrics
+from billing.reader import ReadError, StripeReader
+from billing.settings import Settings
+from tables import work
+from tables.batching import Batcher, let_gather
+from tables.database import Database, DatabaseError
+from tables.work import Claim, Finished, Result, WakeUp
+
+log = structlog.get_logger()
+
+# Each claim in a batch holds an advisory lock, and Postgres has room for only so many.
+_BATCH = 100
+_READ_SHARE_OF_LEASE = 2 / 3
+_IDLE_SECONDS = 5
+_DATABASE_PAUSE_SECONDS = 0.5
+
+
+class Reconciler:
+    def __init__(
+        self, settings: Settings, db: Database, reader: StripeReader, budget: Budget, mailboxes: Mailboxes
+    ) -> None:
+        self.active_at = time.monotonic()
+        self._settings = settings
+        self._db = db
+        self._reader = reader
+        self._budget = budget
+        self._mailboxes = mailboxes
+        self._writes = Batcher(self._finish, _BATCH, patient=True)
+        self._syncs: dict[asyncio.Task[None], Result] = {}
+        self._blocked_until = {True: 0.0, False: 0.0}  # by urgency: when the budget is worth asking again
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Make `run` claim no more, and return when the syncs in flight have ended or the drain time is up."""
+        self._stopping = True
+        self._mailboxes.changed.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while not self._stopping:
+                self.active_at = time.monotonic()
+                self._mailboxes.changed.clear()
+                letters, wait = self._next_letters()
+                if letters:
+                    await self._claim(letters, tasks)
+                    if len(letters) < _BATCH:
+                        await let_gather(len(letters))
+                else:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(wait):
+                            await self._mailboxes.changed.wait()
+            await self._drain()
+
+    def _next_letters(self) -> tuple[list[Letter], float]:
+        """What to claim now, or else how long to wait if nothing changes."""
+        if (first := self._mailboxes.peek()) is None:
+            return [], _IDLE_SECONDS
+        if (wait := self._blocked_until[first.urgent] - time.monotonic()) > 0:
+            return [], min(wait, _IDLE_SECONDS)
+        room = self._settings.concurrency // (1 if first.urgent else 2) - self._mailboxes.running
+        return self._mailboxes.take(first.urgent, min(room, _BATCH)), _IDLE_SECONDS
+
+    async def _claim(self, letters: list[Letter], tasks: asyncio.TaskGroup) -> None:
+        urgent, settings = letters[0].wakeup.urgent, self._settings
+        ids = [letter.wakeup.workspace_id for letter in letters]
+        try:
+            claims = await work.claim(self._db, ids, urgent, settings.stripe_rate, settings.lease_seconds)
+            pause = claims.pop().wait if claims[-1].outcome == "budget" else 0
+        except DatabaseError as error:
+            log.warning("cannot claim", error=str(error))
+            claims, pause = [], _DATABASE_PAUSE_SECONDS
+        self._blocked_until[urgent] = time.monotonic() + pause
+
+        for (*_, wakeup), claim in zip(letters, claims, strict=False):
+            if claim.outcome == "claimed":
+                task = tasks.create_task(self._sync(wakeup, claim))
+                self._syncs[task] = Result(wakeup.workspace_id, claim.customer_id, claim.token)
+                task.add_done_callback(self._syncs.pop)
+            else:
+                self._mailboxes.done(wakeup, claim.wait if claim.outcome == "later" else None)
+        for letter in letters[len(claims) :]:
+            self._mailboxes.put_back(letter)
+
+    async def _sync(self, wakeup: WakeUp, claim: Claim) -> None:
+        result = Result(wakeup.workspace_id, claim.customer_id, claim.token)
+        # Without Postgres nothing more can be paid for or judged, and the claim is just given back.
+        with contextlib.suppress(DatabaseError):
+            await self._read(claim, result)
+        finished = await self._write(result)
+        _report(wakeup, claim, result, finished)
+        if finished.outcome == "refused_revision":
+            wakeup = replace(wakeup, urgent=True)
+        self._mailboxes.done(wakeup, finished.wait)
+
+    async def _read(self, claim: Claim, result: Result) -> None:
+        deadline = self._settings.lease_seconds * _READ_SHARE_OF_LEASE
+        try:
+            async with asyncio.timeout(deadline):
+                reading = await self._reader.read_customer(
+                    claim.customer_id, claim.expects_subscriptions, self._budget.book
+                )
+            result.subscriptions, result.request_id = reading.subscriptions, reading.request_id
+        except (ReadError, TimeoutError) as cause:
+            error = cause if isinstance(cause, ReadError) else ReadError("timeout", f"no answer in {deadline:.3g} s")
+            result.error_kind, result.error, result.request_id = error.kind, str(error), error.request_id
+            result.own_fault = await self._budget.is_own_fault(error)
+
+    async def _write(self, result: Result) -> Finished:
+        """Keeps a read through a short lock or outage rather than pay for another. However late, the fence decides."""
+        pause, waited = 0.01, 0.0
+        while waited < self._settings.lease_seconds:
+            with contextlib.suppress(DatabaseError):
+                finished = await self._writes.submit(result)
+                if finished.outcome != "busy":
+                    return finished
+            await asyncio.sleep(pause)
+            pause, waited = min(pause * 2, _DATABASE_PAUSE_SECONDS), waited + pause
+        return Finished("deferred", None, None, None, None)
+
+    async def _finish(self, results: list[Result]) -> list[Finished]:
+        try:
+            return await work.finish(self._db, results, self._settings.stale_seconds)
+        except DatabaseError as error:
+            log.warning("cannot write", error=str(error))
+            raise
+
+    async def _drain(self) -> None:
+        if self._syncs:
+            await asyncio.wait(self._syncs, timeout=self._settings.drain_seconds)
+        if unfinished := dict(self._syncs):
+            log.warning("giving back unfinished claims", count=len(unfinished))
+            for task in unfinished:
+                task.cancel()
+            # So that another worker need not wait for the leases to end.
+            await asyncio.gather(*map(self._writes.submit, unfinished.values()), return_exceptions=True)
+
+
+def _report(wakeup: WakeUp, claim: Claim, result: Result, finished: Finished) -> None:
+    outcome, _, refused_by = finished.outcome.partition("_")
+    metrics.syncs.labels(outcome).inc()
+    if refused_by:
+        metrics.refused_writes.labels(refused_by).inc()
+    if finished.direction:
+        metrics.plan_changes.labels(finished.direction).inc()
+    if finished.drift_found_by:
+        metrics.drift.labels(finished.drift_found_by).inc()
+    if finished.event_age is not None:
+        metrics.webhook_to_row_seconds.observe(finished.event_age)
+    (log.warning if result.error else log.info)(
+        "sync",
+        outcome=finished.outcome,
+        cause=wakeup.cause,
+        workspace_id=result.workspace_id,
+        customer_id=result.customer_id,
+        event_id=claim.event_id,
+        request_id=result.request_id,
+        **({"kind": result.error_kind, "error": result.error} if result.error else {}),
+    )

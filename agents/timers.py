@@ -1,0 +1,87 @@
+"""Periodic jobs. They are claimed in Postgres and need no broker."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import structlog
+
+from billing import metrics
+from billing.errors import TrueupError
+from tables.database import Database, DatabaseError
+
+log = structlog.get_logger()
+
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One worker's hold on a timer. `state` is what the job last saved or returned."""
+
+    name: str
+    token: str
+    started_at: float
+    state: State
+
+
+async def every(seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+    """Repeat a step in this worker, through any absence of Postgres."""
+    while True:
+        try:
+            await step()
+        except DatabaseError as error:
+            log.warning("Postgres is unavailable", step=step.__name__.strip("_"), error=str(error))
+            await asyncio.sleep(1)
+        await asyncio.sleep(seconds)
+
+
+class Timer:
+    """Runs a job on one worker at a time. A run that fails, or whose worker dies, is resumed."""
+
+    def __init__(
+        self, db: Database, name: str, seconds: float, lease: float, job: Callable[[Run], Awaitable[State]]
+    ) -> None:
+        self._db = db
+        self._name = name
+        self._seconds = seconds
+        self._lease = lease
+        self._job = job
+        self._failures = 0
+
+    async def run(self) -> None:
+        if self._seconds:
+            await every(min(self._seconds / 4, 1), self._run_timer)
+
+    async def _run_timer(self) -> None:
+        period, lease = timedelta(seconds=self._seconds), timedelta(seconds=self._lease)
+        if not (claimed := await self._db.fetch("claim_timer", self._name, period, lease)):
+            return
+        run = Run(self._name, *claimed[0])
+        job = asyncio.ensure_future(self._job(run))
+        try:
+            while not (await asyncio.wait([job], timeout=self._lease / 3))[0]:
+                if not await self._hold(run, self._lease):
+                    return
+            await self._db.fetch("finish_timer", run.name, run.token, job.result())
+            self._failures = 0
+            metrics.timer_runs.labels(run.name, "ok").inc()
+        except TrueupError as error:
+            self._failures += 1
+            metrics.timer_runs.labels(run.name, "failed").inc()
+            log.warning("timer failed", timer=run.name, error=str(error), request_id=getattr(error, "request_id", None))
+            await self._hold(run, min(2 ** min(self._failures, 12), self._seconds))
+        except asyncio.CancelledError:
+            job.cancel()
+            with contextlib.suppress(DatabaseError):
+                await self._hold(run, 0, timeout=1)
+            raise
+        finally:
+            job.cancel()
+
+    async def _hold(self, run: Run, seconds: float, timeout: float = 5) -> bool:
+        lease = timedelta(seconds=seconds)
+        return bool(await self._db.value("lease_timer", run.name, run.token, lease, timeout=timeout))
