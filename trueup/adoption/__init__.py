@@ -1,0 +1,1 @@
+"""Reading an application's own list of workspaces, for `import` and `compare`."""

@@ -1,0 +1,129 @@
+"""Named columns from a CSV file, as spreadsheets save it, or from a query."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from billing.errors import TrueupError
+from tables import adoption
+from tables.database import Database
+
+MAX_BYTES = 200 << 20
+MAX_QUERY_ROWS = 2_000_000
+
+_HEADER_WITHIN_LINES = 50
+_ALIASES = {"stripecustomerid": "customerid"}
+# What a spreadsheet makes of a long or formatted number. The digits it dropped cannot be guessed.
+_is_mangled = re.compile(r"\d([.,]\d+)?[Ee]\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+").fullmatch
+_as_formula = re.compile(r'="(.*)"').fullmatch
+
+
+@dataclass
+class Sheet:
+    unit: str  # What its numbers count: lines of a file, or rows of a query.
+    columns: dict[str, int]
+    ignored: list[str]
+    rows: list[tuple[int, dict[str, str]]] = field(default_factory=list)
+    problems: list[tuple[int, str]] = field(default_factory=list)
+
+
+def read_file(path: Path, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise TrueupError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise TrueupError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Split it, or use --query.")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise TrueupError(f"{path} is a workbook or an archive. Save it as CSV.")
+    readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    # Valid UTF-8 always wins. The library ranks by how much a reading looks like prose, and ids are not prose.
+    text = next((each for each in readings if "utf_8" in each.could_be_from_charset), readings.best())
+    if text is None:
+        raise TrueupError(f"{path} is not text. Save it as CSV in UTF-8.")
+    return parse_csv(str(text), required, optional, str(path))
+
+
+def parse_csv(text: str, required: Sequence[str], optional: Sequence[str], source: str = "the file") -> Sheet:
+    lines = io.StringIO(text, newline="")
+    header_line, delimiter, header = _find_header(lines, required, source)
+    sheet = _sheet("line", header, required, optional, source)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = header_line + 1
+    try:
+        for cells in reader:
+            if cells != header:  # Files joined end to end repeat it.
+                _add_line(sheet, number, [cell.strip() for cell in cells], len(header))
+            number = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise TrueupError(f"{source}, line {number}: {error}. Look there for a quote that is out of place.") from None
+    return sheet
+
+
+async def read_query(db: Database, query: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    """Ids from a query are exact, so unlike a file's they are neither trimmed nor doubted."""
+    records = await adoption.select(db, query, MAX_QUERY_ROWS + 1)
+    if not records:
+        raise TrueupError("The query gave no rows. Check its conditions, and that row-level security hides none.")
+    if len(records) > MAX_QUERY_ROWS:
+        raise TrueupError(f"The query gives more than {MAX_QUERY_ROWS:,} rows. Split it with a WHERE clause.")
+    sheet = _sheet("row", list(records[0].keys()), required, optional, "the query")
+    sheet.rows = [
+        (number, {name: "" if record[at] is None else str(record[at]) for name, at in sheet.columns.items()})
+        for number, record in enumerate(records, 1)
+    ]
+    return sheet
+
+
+def _key(name: str) -> str:
+    key = re.sub(r"[\W_]", "", name.lower())
+    return _ALIASES.get(key, key)
+
+
+def _find_header(lines: Iterator[str], required: Sequence[str], source: str) -> tuple[int, str, list[str]]:
+    """The first line that names the required columns decides the separator. What is above it is a title."""
+    for number, line in enumerate(islice(lines, _HEADER_WITHIN_LINES), 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
+            if set(map(_key, required)) <= set(map(_key, cells)):
+                return number, delimiter, cells
+    raise TrueupError(
+        f"{source} has no header that names {' and '.join(required)} in its first {_HEADER_WITHIN_LINES} lines. "
+        f"Start it with: {','.join(required)}"
+    )
+
+
+def _sheet(unit: str, header: list[str], required: Sequence[str], optional: Sequence[str], source: str) -> Sheet:
+    wanted = {_key(name): name for name in (*required, *optional)}
+    sheet = Sheet(unit, {}, [title.strip() for title in header if _key(title) and _key(title) not in wanted])
+    for at, title in enumerate(header):
+        if (name := wanted.get(_key(title))) and sheet.columns.setdefault(name, at) != at:
+            raise TrueupError(f"Two columns of {source} are {name}. Remove or rename one.")
+    if missing := [name for name in required if name not in sheet.columns]:
+        raise TrueupError(f"{source.capitalize()} has no column {missing[0]}. Name one so: SELECT id AS {missing[0]}")
+    return sheet
+
+
+def _add_line(sheet: Sheet, number: int, cells: list[str], width: int) -> None:
+    if not any(cells):
+        return
+    if any(cells[width:]):
+        sheet.problems.append((number, f"it has more cells than the header's {width}; quote any with a separator"))
+        return
+    cells += [""] * (width - len(cells))
+    row = {name: cells[at] for name, at in sheet.columns.items()}
+    workspace = row["workspace_id"]
+    if formula := _as_formula(workspace):
+        row["workspace_id"] = formula[1]
+    elif _is_mangled(workspace):
+        problem = f"workspace_id {workspace} looks reformatted by a spreadsheet; export it as text, or use --query"
+        sheet.problems.append((number, problem))
+        return
+    sheet.rows.append((number, row))

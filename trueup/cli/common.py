@@ -1,0 +1,113 @@
+"""What commands share: the database, `--json`, exit codes and safe output."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, Concatenate, ParamSpec
+
+import click
+import orjson
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from billing.ids import is_workspace_id
+from billing.settings import load_settings
+from tables import schema
+from tables.database import Database
+
+P = ParamSpec("P")
+
+FAILED = 1
+FOUND_A_PROBLEM = 3
+# How much of a long list is printed. JSON has all of it.
+SHOWN = 20
+
+_JSON = "trueup.json"
+
+
+def _note_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+    ctx.meta[_JSON] = value
+    return value
+
+
+json_option = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+
+
+def wants_json(ctx: click.Context) -> bool:
+    return bool(ctx.meta.get(_JSON))
+
+
+def with_database(command: Callable[Concatenate[Database, P], Coroutine[Any, Any, int | None]]) -> Callable[P, None]:
+    """Run an async command on a database whose schema is current. What it returns is the exit status."""
+
+    async def run(*args: P.args, **kwargs: P.kwargs) -> int | None:
+        async with Database(load_settings()) as db:
+            await schema.require_current(db)
+            return await command(db, *args, **kwargs)
+
+    @functools.wraps(command)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
+        click.get_current_context().exit(asyncio.run(run(*args, **kwargs)) or 0)
+
+    return wrapper
+
+
+def workspace_id(value: str) -> str:
+    if not is_workspace_id(value):
+        raise click.BadParameter("an id has 1 to 255 characters of text")
+    return value
+
+
+def printable(value: object) -> str:
+    """Ids and reasons are other people's text, and must not steer the terminal or forge a line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
+
+
+def say(line: str = "", **style: Any) -> None:
+    click.secho(printable(line), **style)
+
+
+def say_rest(total: int) -> None:
+    if total > SHOWN:
+        say(f"  and {total - SHOWN:,} more; --json lists them all")
+
+
+def print_json(value: object) -> None:
+    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2))
+
+
+def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: str = "  ") -> None:
+    """Never wraps or cuts a cell, so that ids can be copied and searched for."""
+    cells = [list(map(_cell, row)) for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        click.secho(indent + line.rstrip(), dim=bool(header) and number == 0)
+
+
+def _cell(value: object) -> str:
+    return stamp(value) if isinstance(value, datetime) else printable("-" if value is None else value)
+
+
+def progress() -> Progress:
+    return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
+
+
+def span(seconds: float) -> str:
+    whole = round(abs(seconds))
+    if whole < 120:
+        return f"{whole} s"
+    hours, minutes = divmod(round(whole / 60), 60)
+    if hours >= 120:
+        return f"{hours // 24} days"
+    return " ".join(part for part in (f"{hours} h" if hours else "", f"{minutes} min" if minutes else "") if part)
+
+
+def stamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def moment(time: datetime, now: datetime) -> str:
+    ahead = (time - now).total_seconds()
+    return f"{stamp(time)} ({f'in {span(ahead)}' if ahead > 0 else f'{span(ahead)} ago'})"

@@ -1,0 +1,133 @@
+"""The whole installation at a glance: `status` and `stuck`."""
+
+from collections.abc import Iterator
+
+import click
+
+from billing.errors import ERROR_ADVICE
+from tables import reports, schema
+from tables.database import Database
+from tables.reports import Report
+from trueup.cli.common import (
+    FOUND_A_PROBLEM,
+    SHOWN,
+    json_option,
+    moment,
+    print_json,
+    print_table,
+    say,
+    say_rest,
+    span,
+    with_database,
+)
+
+_STALLED_SECONDS = 300
+
+
+@click.command()
+@json_option
+@with_database
+async def status(db: Database, as_json: bool) -> int:
+    """Say whether anyone who paid is about to lose their plan. Exits with 3 if something needs attention."""
+    await schema.require_catalogue(db)
+    report = await reports.status(db)
+    problems = list(_problems(report))
+    if as_json:
+        print_json(report | {"problems": problems})
+        return FOUND_A_PROBLEM * bool(problems)
+
+    for problem in problems:
+        say(f"! {problem}", fg="red", bold=True)
+    if not problems:
+        say("All is well.", fg="green", bold=True)
+    for title, rows in (("Customers", _customers(report)), ("Work", _work(report))):
+        say()
+        say(title, bold=True)
+        print_table(rows)
+    if report["workers"]:
+        say()
+        say("Workers", bold=True)
+        print_table(_workers(report), ("worker", "last sign of life", "version", "transport", "partitions"))
+    if payers := report["unlinked_payers"]:
+        say()
+        say("Payers linked to no workspace", bold=True)
+        print_table((list(payer.values()) for payer in payers[:SHOWN]), ("customer", "subscription", "plan"))
+        say_rest(len(payers))
+    return FOUND_A_PROBLEM * bool(problems)
+
+
+def _problems(report: Report) -> Iterator[str]:
+    f = report["figures"]
+    if f["lapsed_workspaces"]:
+        yield f"Paid workspaces that have lapsed: {f['lapsed_workspaces']:,}. `trueup extend` restores them for a time."
+    if f["next_lapse_seconds"] < f["freshness_seconds"] * 2 / 3:
+        yield f"A paid plan lapses in {span(f['next_lapse_seconds'])} unless it is synced."
+    if not f["workers_alive"]:
+        yield "No worker is alive. Start `trueup worker` or `trueup run`."
+    for kind in filter(f["stripe_outage"].get, f["stripe_outage"]):
+        yield f"Reads are stopped since {moment(report['outage_since'], report['now'])}. {ERROR_ADVICE[kind]}"
+    if (waited := f["oldest_unfinished_seconds"]["urgent"]) > _STALLED_SECONDS:
+        yield f"A webhook or request has waited {span(waited)} for its sync."
+    if f["stuck_workspaces"]:
+        yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
+    if prices := report["unknown_prices"]:
+        yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. Add each to a plan, or to `ignore`, in the catalogue."
+    if f["unlinked_payers"]:
+        yield f"Payers linked to no workspace: {f['unlinked_payers']:,}. Link each with trueup.link_customer."
+
+
+def _customers(report: Report) -> Iterator[tuple[str, str]]:
+    f = report["figures"]
+    mode = "" if report["livemode"] is None else f" ({schema.mode_name(report['livemode'])} mode)"
+    yield "Workspaces", f"{f['paid_workspaces']:,} paid of {f['linked_workspaces']:,} linked{mode}"
+    yield "Lapsed now", f"{f['lapsed_workspaces']:,}"
+    if f["paid_workspaces"] > f["lapsed_workspaces"]:
+        yield "Next lapse, if nothing syncs", f"in {span(f['next_lapse_seconds'])}"
+    ages = sorted((int(hours), count) for hours, count in f["paid_workspaces_older_than"].items())
+    yield "Paid, last synced over", ", ".join(f"{hours} h: {count:,}" for hours, count in ages)
+    yield "Downgrades in the last hour", f"{f['downgrades_last_hour']:,}"
+    yield "Free on an unknown price", f"{f['unknown_price_workspaces']:,}"
+    if report["extension_reason"]:
+        yield "Freshness extended", f"for {span(f['freshness_extension_seconds'])}: {report['extension_reason']}"
+
+
+def _work(report: Report) -> Iterator[tuple[str, str]]:
+    f = report["figures"]
+    for priority, name in (("urgent", "Webhooks and requests waiting"), ("background", "Background syncs waiting")):
+        count, oldest = f["unfinished_workspaces"][priority], f["oldest_unfinished_seconds"][priority]
+        yield name, f"{count:,}, the oldest for {span(oldest)}" if count else "0"
+    failing = ", ".join(f"{count:,} {kind}" for kind, count in f["failing_workspaces"].items() if count)
+    yield "Failing", f"{failing}; {f['stuck_workspaces']:,} stuck" if failing else "0"
+    yield "Stripe budget", "{current:.1f} of {configured:g} requests a second".format(**f["stripe_budget"])
+    for timer, name in (("sweep", "sweep"), ("scan", "account scan"), ("catch_up", "event catch-up")):
+        done = timer in report["timers_run"]
+        yield f"Last {name}", f"{span(f['timer_age_seconds'][timer])} ago" if done else "never"
+
+
+def _workers(report: Report) -> Iterator[tuple[object, ...]]:
+    for w in report["workers"]:
+        seen = f"{span((report['now'] - w['seen_at']).total_seconds())} ago"
+        yield w["worker_id"], seen, w["version"], w["transport"], ",".join(map(str, w["partitions"])) or None
+
+
+@click.command()
+@json_option
+@with_database
+async def stuck(db: Database, as_json: bool) -> int:
+    """List workspaces that have failed 8 times in a row, by cause. Exits with 3 if there are any."""
+    causes = await reports.stuck(db)
+    if as_json:
+        print_json({"stuck": sum(map(len, causes.values())), "causes": causes})
+        return FOUND_A_PROBLEM * bool(causes)
+    for kind, rows in causes.items():
+        say(f"{kind}: {len(rows):,}", bold=True)
+        say(f"  {ERROR_ADVICE[kind]}")
+        columns = ("workspace_id", "customer_id", "effective_plan", "lapses_at", "request_id", "error")
+        print_table(([row[column] for column in columns] for row in rows[:SHOWN]), columns)
+        say_rest(len(rows))
+        say()
+    say("After a fix, run `trueup sync --stuck --wait`." if causes else "No workspace is stuck.")
+    return FOUND_A_PROBLEM * bool(causes)
+
+
+COMMANDS = (status, stuck)

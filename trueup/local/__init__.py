@@ -1,0 +1,1 @@
+"""Real servers on this machine, for development, the demo, tests and benchmarks."""

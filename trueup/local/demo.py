@@ -1,0 +1,216 @@
+"""`trueup demo`: a short story, told from rows read back. Each step checks its own ending."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+import asyncpg
+import click
+
+from billing.errors import TrueupError
+from billing.settings import Settings
+from tables import plans, schema
+from tables.database import Database
+from trueup.local.service import Service
+from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
+from trueup.sandbox import Sandbox
+
+_STEP_SECONDS = 45
+_RACERS = 16
+
+
+async def tell_story(servers: Servers) -> None:
+    async with Sandbox() as stripe:
+        values = servers.settings() | sandbox_settings(stripe)
+        async with Database(Settings.model_validate(values)) as db:
+            await schema.migrate(db)
+            await plans.apply(db, EXAMPLE_CATALOGUE)
+        click.echo("Starting trueup...", err=True)
+        # The scan and the catch-up would find the dropped webhook as well; this story is about the sweep.
+        timers = {"TRUEUP_SWEEP_SECONDS": 1, "TRUEUP_SCAN_SECONDS": 0, "TRUEUP_EVENTS_SECONDS": 0}
+        with Service("run", values | timers, servers.folder / "trueup.log") as service:
+            await service.ready()
+            stripe.webhooks.url = service.webhook_url
+            async with asyncpg.create_pool(servers.postgres.url, min_size=1, max_size=_RACERS) as pool:
+                await _Story(stripe, service, pool).tell(kafka=servers.kafka is not None)
+
+
+class _Story:
+    def __init__(self, stripe: Sandbox, service: Service, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
+        self._stripe = stripe
+        self._account = stripe.account
+        self._service = service
+        self._pool = pool
+
+    async def tell(self, *, kafka: bool) -> None:
+        transport = "Apache Kafka" if kafka else "an in-process channel (add --kafka for Apache Kafka)"
+        click.echo(f"\nTransport: {transport}. Stripe is the local sandbox. Each row is read from Postgres.")
+        if kafka:
+            await self._until("joining the consumer group", lambda: self._service.samples("trueup_kafka_lag_records"))
+        steps = (
+            ("A subscription upgrades a workspace", self._upgrade),
+            ("A cancellation and an older update arrive reversed", self._reversed),
+            ("A stalled read is refused", self._stalled),
+            ("A dropped webhook is found by the sweep", self._dropped),
+            (f"{_RACERS} requests race for the last project", self._race),
+            ("A downgrade deletes nothing", self._downgrade),
+            ("An outage lapses the plan, and recovery restores it", self._outage),
+        )
+        for number, (title, step) in enumerate(steps, 1):
+            click.secho(f"\n{number}. {title}", bold=True)
+            await step()
+        sent = await self._service.metric("trueup_wakeups_total", route="topic" if kafka else "channel")
+        taken = await self._service.metric("trueup_records_total", outcome="handed_over")
+        self._check(sent > 0 and taken > 0, "no wake-up reached the Faust agent")
+        route = "the Kafka topic" if kafka else "the in-process channel"
+        click.secho(f"\nAll {len(steps)} steps ended as they should. ", fg="green", nl=False)
+        click.echo(f"The Faust agent took {taken:.0f} wake-ups from {route}.")
+
+    async def _upgrade(self) -> None:
+        _tell("The application links workspace acme to its Stripe customer.")
+        customer = await self._link("acme")
+        await self._show("acme", "free", "no_subscription")
+        _tell("The customer subscribes, and Stripe sends a signed webhook.")
+        self._account.create_subscription(customer, id="sub_acme")
+        await self._show("acme", "team", "subscribed")
+
+    async def _reversed(self) -> None:
+        await self._paying("globex")
+        self._stripe.webhooks.hold()
+        self._account.update_subscription("sub_globex", quantity=2)
+        self._account.cancel_subscription("sub_globex")
+        self._stripe.webhooks.resume()
+        update, cancellation = self._stripe.webhooks.take()
+        for event, words in (
+            (cancellation, "The cancellation arrives."),
+            (update, 'The update follows, saying "active".'),
+        ):
+            _tell(words)
+            self._check(await self._stripe.webhooks.deliver(event) == 200, "the gateway refused a webhook")
+            await self._show("globex", "free", "inactive")
+
+    async def _stalled(self) -> None:
+        customer = await self._link("initech")
+        stall = self._stripe.faults.stall(customer=customer)
+        self._account.create_subscription(customer, id="sub_initech")
+        await asyncio.wait_for(stall.reached(), _STEP_SECONDS)
+        _tell('A worker reads "active", but the answer stalls. Meanwhile the customer cancels.')
+        refused = await self._service.metric("trueup_refused_writes_total")
+        self._account.cancel_subscription("sub_initech")
+        await self._stripe.webhooks.idle()
+        stall.release()
+        await self._show("initech", "free", "inactive")
+        refused = await self._service.metric("trueup_refused_writes_total") - refused
+        changes = await self._pool.fetchval("SELECT count(*) FROM trueup.history WHERE workspace_id = 'initech'")
+        self._check(refused > 0 and changes == 0, "the stalled read was stored")
+        _tell(f"Writes refused by the fence: {refused:.0f}. Plan changes in its history: {changes}.")
+
+    async def _dropped(self) -> None:
+        await self._paying("umbrella")
+        _tell("The subscription is canceled, and no webhook comes. We age the row by an hour.")
+        with self._account.quietly():
+            self._account.cancel_subscription("sub_umbrella")
+        await self._age("umbrella", hours=1)
+        await self._show("umbrella", "free", "inactive")
+        change = await self._pool.fetchrow("SELECT * FROM trueup.history ORDER BY id DESC LIMIT 1")
+        assert change is not None
+        self._check(change["cause"] == "sweep", f"the change was found by {change['cause']}")
+        _tell("History: {old_plan} -> {new_plan}, cause {cause}, Stripe request {request_id}.".format(**change))
+
+    async def _race(self) -> None:
+        await self._pool.execute("CREATE TABLE projects (id serial, workspace_id text, name text)")
+        await self._pool.execute("CREATE INDEX ON projects (workspace_id)")
+        _tell("SELECT trueup.enforce_limit('projects', 'workspace_id', 'projects')")
+        await self._pool.execute("SELECT trueup.enforce_limit('projects', 'workspace_id', 'projects')")
+        for _ in range(2):
+            await self._add_project("globex")
+        _tell("globex is on free, with 2 of its 3 projects.")
+        refusals = [r for r in await asyncio.gather(*(self._add_project("globex") for _ in range(_RACERS))) if r]
+        self._check(await self._projects("globex") == 3 and len(refusals) == _RACERS - 1, "the limit did not hold")
+        _tell(f"{_RACERS - len(refusals)} was added, and {len(refusals)} got TU001: {refusals[0]}.")
+
+    async def _downgrade(self) -> None:
+        for _ in range(5):
+            await self._add_project("acme")
+        _tell(f"acme has {await self._projects('acme')} projects on team, and cancels.")
+        self._account.cancel_subscription("sub_acme")
+        await self._show("acme", "free", "inactive")
+        renamed = await self._pool.fetch("UPDATE projects SET name = 'new' WHERE workspace_id = 'acme' RETURNING id")
+        refusal = await self._add_project("acme")
+        self._check(len(renamed) == 5 and refusal is not None, "the downgrade lost rows or allowed growth")
+        _tell(f"All {len(renamed)} are still there and can be edited. One more is refused: {refusal}.")
+
+    async def _outage(self) -> None:
+        await self._paying("hooli")
+        _tell("Stripe fails every read. We age the row by 73 hours.")
+        outage = self._stripe.faults.fail(503)
+        await self._age("hooli", hours=73)
+        await self._until("noticing the outage", lambda: self._service.metric("trueup_stripe_outage"))
+        await self._show("hooli", "free", "stale", settled=False)
+        _tell("Stripe recovers.")
+        outage.clear()
+        await self._show("hooli", "team", "subscribed")
+
+    async def _link(self, workspace: str) -> str:
+        customer = self._account.create_customer(f"cus_{workspace}")
+        await self._pool.execute("SELECT trueup.link_customer($1, $2)", workspace, customer)
+        await self._row(workspace, "free", "no_subscription", settled=True)
+        return customer
+
+    async def _paying(self, workspace: str) -> None:
+        self._account.create_subscription(await self._link(workspace), id=f"sub_{workspace}")
+        await self._show(workspace, "team", "subscribed")
+
+    async def _age(self, workspace: str, hours: int) -> None:
+        query = "UPDATE trueup.workspaces SET synced_at = synced_at - $2::interval WHERE workspace_id = $1"
+        await self._pool.execute(query, workspace, timedelta(hours=hours))
+
+    async def _add_project(self, workspace: str) -> str | None:
+        """The refusal, if there is one."""
+        try:
+            await self._pool.execute("INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
+        except asyncpg.PostgresError as error:
+            if error.sqlstate != "TU001":
+                raise
+            return str(error.args[0])
+        return None
+
+    async def _projects(self, workspace: str) -> int:
+        return int(await self._pool.fetchval("SELECT count(*) FROM projects WHERE workspace_id = $1", workspace))
+
+    async def _row(self, workspace: str, plan: str, reason: str, *, settled: bool) -> asyncpg.Record:
+        query = (
+            "SELECT * FROM trueup.entitlements WHERE workspace_id = $1 AND effective_plan = $2 AND reason = $3 "
+            "AND (synced_revision = revision OR NOT $4)"
+        )
+        row = await self._until(
+            f"{workspace} becoming {plan} ({reason})",
+            lambda: self._pool.fetchrow(query, workspace, plan, reason, settled),
+        )
+        assert isinstance(row, asyncpg.Record)
+        return row
+
+    async def _show(self, workspace: str, plan: str, reason: str, *, settled: bool = True) -> None:
+        row = await self._row(workspace, plan, reason, settled=settled)
+        shown = click.style(row["effective_plan"], bold=True, fg="green" if plan == "team" else "yellow")
+        click.echo(
+            f"     {row['workspace_id']:<9} plan={shown}  reason={row['reason']:<16} "
+            f"status={row['status'] or '-':<9} limits={row['limits']}"
+        )
+
+    async def _until(self, what: str, look: Callable[[], Awaitable[object]]) -> object:
+        deadline = time.monotonic() + _STEP_SECONDS
+        while not (found := await look()):
+            self._check(self._service.running and time.monotonic() < deadline, f"gave up waiting for {what}")
+            await asyncio.sleep(0.05)
+        return found
+
+    def _check(self, holds: bool, problem: str) -> None:
+        if not holds:
+            log = self._service.output(2000)
+            raise TrueupError(f"This step ended wrongly: {problem}. The service's log ends with:\n{log}")
+
+
+def _tell(words: str) -> None:
+    click.echo(f"   {words}")

@@ -1,0 +1,127 @@
+"""The `/_sandbox` routes, for driving a sandbox that runs in another process."""
+
+from collections import Counter
+from contextlib import nullcontext
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
+
+from trueup.sandbox.account import DEFAULT_PRICES, Account
+from trueup.sandbox.errors import ApiError, unrecognized
+from trueup.sandbox.faults import Faults
+from trueup.sandbox.records import DAY
+from trueup.sandbox.render import Json
+from trueup.sandbox.webhooks import Webhooks
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class WebhooksBody(Body):
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    thin: bool = False
+    drop: Probability = 0.0
+    repeat: Probability = 0.0
+    delay: NonNegativeFloat = 0.0
+    seed: int = 0
+
+
+class FaultsBody(Body):
+    latency: NonNegativeFloat = 0.0
+    rate_limit: NonNegativeInt | None = None
+    fail: Annotated[int, Field(ge=400, le=599)] | None = None
+
+
+class SubscriptionBody(Body):
+    status: str | None = None
+    prices: list[str] | None = None
+    quantity: NonNegativeInt | None = None
+    quiet: bool = False
+
+
+class SeedBody(Body):
+    count: PositiveInt
+    prefix: str = "seed"
+    prices: tuple[str, ...] = DEFAULT_PRICES
+    status: str = "active"
+    spread: Annotated[int, Field(ge=0, le=3650 * DAY)] = 365 * DAY
+
+
+B = TypeVar("B", bound=Body)
+
+
+def _parse(model: type[B], body: bytes) -> B:
+    try:
+        return model.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = ".".join(map(str, problem["loc"]))
+        raise ApiError(400, f"{param or 'body'}: {problem['msg']}", param=param) from None
+
+
+class Control:
+    def __init__(self, account: Account, faults: Faults, webhooks: Webhooks, counts: Counter[tuple[str, int]]) -> None:
+        self._account = account
+        self._faults = faults
+        self._webhooks = webhooks
+        self._counts = counts
+
+    def handle(self, method: str, path: str, body: bytes) -> Json:
+        match method, path.split("/")[2:]:
+            case "POST", ["webhooks"]:
+                self._set_webhooks(_parse(WebhooksBody, body))
+            case "POST", ["faults"]:
+                self._set_faults(_parse(FaultsBody, body))
+            case "DELETE", ["faults"]:
+                self._faults.clear()
+            case "POST", ["subscriptions", subscription]:
+                self._force(subscription, _parse(SubscriptionBody, body))
+            case "POST", ["seed"]:
+                seed = _parse(SeedBody, body)
+                self._account.seed(seed.count, **seed.model_dump(exclude={"count"}))
+            case "GET", ["requests"]:
+                return self._count_requests()
+            case _:
+                raise unrecognized(method, path)
+        return {"ok": True}
+
+    def _set_webhooks(self, body: WebhooksBody) -> None:
+        given = body.model_fields_set
+        if "url" in given:
+            self._webhooks.url = body.url
+        if "thin" in given:
+            self._webhooks.thin = body.thin
+        if given - {"url", "thin"}:
+            self._webhooks.misbehave(body.drop, body.repeat, body.delay, body.seed)
+
+    def _set_faults(self, body: FaultsBody) -> None:
+        given = body.model_fields_set
+        if "latency" in given:
+            self._faults.latency = body.latency
+        if "rate_limit" in given:
+            self._faults.rate_limit = body.rate_limit
+        if "fail" in given:
+            for failure in self._faults.failures:
+                failure.clear()
+            if body.fail is not None:
+                self._faults.fail(body.fail)
+
+    def _force(self, subscription: str, body: SubscriptionBody) -> None:
+        with self._account.quietly() if body.quiet else nullcontext():
+            self._account.update_subscription(subscription, **body.model_dump(exclude={"quiet"}))
+
+    def _count_requests(self) -> Json:
+        by_endpoint: Counter[str] = Counter()
+        by_status: Counter[str] = Counter()
+        for (endpoint, status), count in self._counts.items():
+            by_endpoint[endpoint] += count
+            by_status[str(status)] += count
+        return {
+            "total": by_endpoint.total(),
+            "reads": sum(count for endpoint, count in by_endpoint.items() if endpoint.startswith("GET ")),
+            "by_endpoint": by_endpoint,
+            "by_status": by_status,
+        }

@@ -1,0 +1,73 @@
+"""Stripe's error answers."""
+
+from typing import Any
+
+
+class ApiError(Exception):
+    """A refusal: an answer in Stripe's shape over HTTP, and an ordinary exception to Python callers."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+        self.headers = headers or {}
+
+    def body(self) -> dict[str, Any]:
+        error = {"message": str(self), "type": "api_error" if self.status >= 500 else "invalid_request_error"}
+        if self.code:
+            error["code"] = self.code
+            error["doc_url"] = f"https://stripe.com/docs/error-codes/{self.code.replace('_', '-')}"
+        if self.param:
+            error["param"] = self.param
+        return {"error": error}
+
+
+def missing(kind: str, object_id: str, param: str = "id") -> ApiError:
+    """Stripe answers 404 for an id in the path, and 400 for one in a parameter."""
+    status = 404 if param == "id" else 400
+    return ApiError(status, f"No such {kind}: '{object_id}'", code="resource_missing", param=param)
+
+
+def bad_key(key: str) -> ApiError:
+    message = (
+        f"Invalid API Key provided: {key[:8]}****"
+        if key
+        else "You did not provide an API key. Send it in the Authorization header, using Bearer or Basic auth."
+    )
+    return ApiError(401, message, headers={"WWW-Authenticate": 'Bearer realm="Stripe"'})
+
+
+def forbidden() -> ApiError:
+    return ApiError(403, "The provided key does not have the required permissions for this endpoint.")
+
+
+def rate_limited() -> ApiError:
+    headers = {"Stripe-Rate-Limited-Reason": "endpoint-rate"}
+    return ApiError(429, "Request rate limit exceeded.", code="rate_limit", headers=headers)
+
+
+def unrecognized(method: str, path: str) -> ApiError:
+    return ApiError(404, f"Unrecognized request URL ({method}: {path}).")
+
+
+def for_status(status: int) -> ApiError:
+    """What Stripe usually says with this status."""
+    match status:
+        case 401:
+            return bad_key("sk_")
+        case 403:
+            return forbidden()
+        case 404:
+            return ApiError(404, "No such object.", code="resource_missing")
+        case 429:
+            return rate_limited()
+    return ApiError(status, "An unknown error occurred." if status >= 500 else "The request was refused.")

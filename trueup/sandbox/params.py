@@ -1,0 +1,95 @@
+"""Stripe's query and form parameters, kept flat under their bracketed names, such as `items[0][price]`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from trueup.sandbox.errors import ApiError
+from trueup.sandbox.records import Metadata
+from trueup.sandbox.store import Store, Window
+
+_FAR_FUTURE = 1 << 40
+CURSORS = frozenset({"limit", "starting_after", "ending_before"})
+PAGING = CURSORS | {"created", "created[gt]", "created[gte]", "created[lt]", "created[lte]"}
+
+
+class Params(dict[str, str]):
+    @classmethod
+    def parse(cls, pairs: Iterable[tuple[str, str]]) -> "Params":
+        params = cls()
+        for name, value in pairs:
+            # Clients number the elements of an array, and curl users write `types[]`.
+            if name.endswith("[]"):
+                params[f"{name[:-2]}[{len(params.array(name[:-2]))}]"] = value
+            else:
+                params[name] = value
+        return params
+
+    def allow(self, names: frozenset[str]) -> None:
+        """Refuses other parameters: a filter that was silently ignored would let a wrong caller pass its tests."""
+        for name in self:
+            if name not in names and (stem := name.partition("[")[0]) != "expand" and f"{stem}[]" not in names:
+                raise ApiError(400, f"Received unknown parameter: {name}", code="parameter_unknown", param=name)
+
+    def required(self, name: str) -> str:
+        if not (value := self.get(name)):
+            raise ApiError(400, f"Missing required param: {name}.", code="parameter_missing", param=name)
+        return value
+
+    def integer(self, name: str, default: int, low: int = 0, high: int = _FAR_FUTURE) -> int:
+        if (text := self.get(name)) is None:
+            return default
+        try:
+            if low <= (value := int(text)) <= high:
+                return value
+        except ValueError:
+            pass
+        message = f"Invalid integer: {text}. It must be between {low} and {high}."
+        raise ApiError(400, message, code="parameter_invalid_integer", param=name)
+
+    def choice(self, name: str, choices: Iterable[str]) -> str | None:
+        value = self.get(name)
+        if value is not None and value not in choices:
+            raise ApiError(400, f"Invalid {name}: must be one of {', '.join(sorted(choices))}", param=name)
+        return value
+
+    def boolean(self, name: str, default: bool = False) -> bool:
+        value = self.choice(name, ("true", "false", "True", "False"))
+        return default if value is None else value.lower() == "true"
+
+    def array(self, name: str) -> list[str]:
+        return [value for key, value in self.items() if key.startswith(f"{name}[")]
+
+    def elements(self, name: str) -> list[str]:
+        """The prefixes of an array of objects: `items[0]`, `items[1]` and so on."""
+        return list(dict.fromkeys(key[: key.find("]") + 1] for key in self if key.startswith(f"{name}[")))
+
+    def metadata(self, existing: Metadata = ()) -> Metadata:
+        """Merges as Stripe does: an empty value removes its key, and an empty `metadata` removes all."""
+        merged = {} if self.get("metadata") == "" else dict(existing)
+        merged.update((key[9:-1], value) for key, value in self.items() if key.startswith("metadata["))
+        return tuple((key, value) for key, value in merged.items() if value)
+
+    def limit(self) -> int:
+        return self.integer("limit", 10, 1, 100)
+
+    def cursors(self) -> tuple[str | None, str | None]:
+        after, before = self.get("starting_after"), self.get("ending_before")
+        if after and before:
+            raise ApiError(400, "You may only specify one of these parameters: ending_before, starting_after.")
+        return after, before
+
+    def window(self, store: Store[Any]) -> Window:
+        after, before = self.cursors()
+        since = max(self.integer("created", 0), self.integer("created[gte]", 0), self.integer("created[gt]", -1) + 1)
+        until = min(
+            self.integer("created", _FAR_FUTURE),
+            self.integer("created[lte]", _FAR_FUTURE),
+            self.integer("created[lt]", _FAR_FUTURE) - 1,
+        )
+        return Window(
+            self.limit(),
+            since,
+            until,
+            store.get(after, "starting_after").position if after else None,
+            store.get(before, "ending_before").position if before else None,
+        )

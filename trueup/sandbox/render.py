@@ -1,0 +1,319 @@
+"""Records as Stripe's JSON objects. Rendered objects share parts, so callers must not change them."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from trueup.sandbox.records import (
+    ENDED,
+    INTERVAL_SECONDS,
+    TEST_CLOCK,
+    Customer,
+    Event,
+    Item,
+    Price,
+    Product,
+    Subscription,
+)
+
+API_VERSION = "2026-12-16.endive"
+
+Json = dict[str, Any]
+
+
+def encode(value: Json) -> bytes:
+    # Stripe indents its answers and webhooks, and the white space is a third of their size.
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2)
+
+
+def _nulls(names: str) -> Json:
+    return dict.fromkeys(names.split())
+
+
+def listing(url: str, data: list[Json], has_more: bool = False) -> Json:
+    return {"object": "list", "data": data, "has_more": has_more, "url": url}
+
+
+def product(record: Product, livemode: bool) -> Json:
+    return {
+        "id": record.id,
+        "object": "product",
+        "active": True,
+        "created": record.created,
+        "images": [],
+        "livemode": livemode,
+        "marketing_features": [],
+        "metadata": {},
+        "name": record.name,
+        "type": "service",
+        "updated": record.created,
+        **_nulls("default_price description package_dimensions shippable statement_descriptor tax_code unit_label url"),
+    }
+
+
+def _price_or_plan(record: Price, kind: str, livemode: bool) -> Json:
+    return {
+        "id": record.id,
+        "object": kind,
+        "active": True,
+        "billing_scheme": "per_unit",
+        "created": record.created,
+        "currency": record.currency,
+        "livemode": livemode,
+        "metadata": {},
+        "nickname": None,
+        "product": record.product,
+        "tiers_mode": None,
+    }
+
+
+def _recurring(record: Price) -> Json:
+    return {
+        "interval": record.interval,
+        "interval_count": 1,
+        "meter": None,
+        "trial_period_days": None,
+        "usage_type": "licensed",
+    }
+
+
+@lru_cache(maxsize=1024)
+def price(record: Price, livemode: bool) -> Json:
+    return {
+        **_price_or_plan(record, "price", livemode),
+        "custom_unit_amount": None,
+        "lookup_key": record.lookup_key,
+        "recurring": _recurring(record),
+        "tax_behavior": "unspecified",
+        "transform_quantity": None,
+        "type": "recurring",
+        "unit_amount": record.unit_amount,
+        "unit_amount_decimal": str(record.unit_amount),
+    }
+
+
+@lru_cache(maxsize=1024)
+def _plan(record: Price, livemode: bool) -> Json:
+    return {
+        **_price_or_plan(record, "plan", livemode),
+        **_recurring(record),
+        "amount": record.unit_amount,
+        "amount_decimal": str(record.unit_amount),
+        "transform_usage": None,
+    }
+
+
+def customer(record: Customer, livemode: bool) -> Json:
+    return {
+        "id": record.id,
+        "object": "customer",
+        "balance": 0,
+        "created": record.created,
+        "currency": "usd",
+        "delinquent": False,
+        "email": record.profile.email,
+        "invoice_prefix": f"{record.position & 0xFFFFFFFF:08X}",
+        "invoice_settings": _nulls("custom_fields default_payment_method footer rendering_options"),
+        "livemode": livemode,
+        "metadata": dict(record.profile.metadata),
+        "name": record.profile.name,
+        "next_invoice_sequence": 1,
+        "preferred_locales": [],
+        "tax_exempt": "none",
+        **_nulls("address default_source description discount phone shipping test_clock"),
+    }
+
+
+def deleted_customer(record: Customer) -> Json:
+    return {"id": record.id, "object": "customer", "deleted": True}
+
+
+def _ended_at(record: Subscription) -> int | None:
+    # One that was created already ended has no time of its own.
+    return (record.terms.ended_at or record.created) if record.terms.status in ENDED else None
+
+
+def item(owner: Subscription, record: Item, livemode: bool, now: int) -> Json:
+    created = owner.created
+    length = INTERVAL_SECONDS[record.price.interval]
+    start = created + max(0, (_ended_at(owner) or now) - created) // length * length
+    return {
+        "id": owner.item_id(record),
+        "object": "subscription_item",
+        "billing_thresholds": None,
+        "created": created,
+        "current_period_end": start + length,
+        "current_period_start": start,
+        "discounts": [],
+        "metadata": {},
+        "plan": _plan(record.price, livemode),
+        "price": price(record.price, livemode),
+        "quantity": record.quantity,
+        "subscription": owner.id,
+        "tax_rates": [],
+    }
+
+
+# Holds every key, so that rendering is one copy and a few stores.
+_SUBSCRIPTION: Json = {
+    "id": None,
+    "object": "subscription",
+    "automatic_tax": {"disabled_reason": None, "enabled": False, "liability": None},
+    "billing_mode": {"flexible": None, "type": "classic"},
+    "billing_schedules": [],
+    "cancellation_details": _nulls("comment feedback reason"),
+    "collection_method": "charge_automatically",
+    "default_tax_rates": [],
+    "discounts": [],
+    "invoice_settings": {"issuer": {"type": "self"}, **_nulls("account_tax_ids custom_fields description footer")},
+    "managed_payments": {"enabled": False},
+    "payment_settings": {
+        "payment_method_options": {
+            "card": {"network": None, "request_three_d_secure": "automatic"},
+            **_nulls("acss_debit bancontact customer_balance konbini payto pix sepa_debit upi us_bank_account"),
+        },
+        "payment_method_types": None,
+        "save_default_payment_method": "off",
+    },
+    "trial_settings": {"end_behavior": {"missing_payment_method": "create_invoice"}},
+    **_nulls(
+        """application application_fee_percent billing_cycle_anchor billing_cycle_anchor_config billing_thresholds
+        cancel_at cancel_at_period_end canceled_at created currency customer customer_account days_until_due
+        default_payment_method default_source description ended_at items latest_invoice livemode metadata
+        next_pending_invoice_item_invoice on_behalf_of pause_collection pending_invoice_item_interval
+        pending_setup_intent pending_update schedule start_date status test_clock transfer_data trial_end trial_start"""
+    ),
+}
+_CANCELLATION_REQUESTED = {"comment": None, "feedback": None, "reason": "cancellation_requested"}
+
+
+def subscription(record: Subscription, livemode: bool, now: int, items_page: int) -> Json:
+    terms = record.terms
+    items = [item(record, each, livemode, now) for each in terms.items[:items_page]]
+    result = _SUBSCRIPTION.copy()
+    result["id"] = record.id
+    result["billing_cycle_anchor"] = result["created"] = result["start_date"] = record.created
+    result["cancel_at_period_end"] = terms.cancel_at_period_end
+    result["currency"] = terms.items[0].price.currency
+    result["customer"] = record.customer
+    result["ended_at"] = ended_at = _ended_at(record)
+    result["items"] = listing(f"/v1/subscription_items?subscription={record.id}", items, len(terms.items) > items_page)
+    result["livemode"] = livemode
+    result["metadata"] = dict(terms.metadata)
+    result["status"] = terms.status
+    if terms.status == "canceled" or terms.cancel_at_period_end:
+        result["canceled_at"] = terms.canceled_at or ended_at or record.created
+        result["cancellation_details"] = _CANCELLATION_REQUESTED
+    if terms.cancel_at_period_end or terms.status == "trialing":
+        period_end = item(record, terms.items[0], livemode, now)["current_period_end"]
+        if terms.cancel_at_period_end:
+            result["cancel_at"] = period_end
+        if terms.status == "trialing":
+            result["trial_start"], result["trial_end"] = record.created, period_end
+    if terms.pause_collection:
+        result["pause_collection"] = {"behavior": terms.pause_collection, "resumes_at": None}
+    if terms.test_clock:
+        result["test_clock"] = TEST_CLOCK
+    return result
+
+
+def event(record: Event, livemode: bool, items_page: int) -> Json:
+    data: Json = {}
+    match record.snapshot:
+        case Subscription() as subject:
+            data["object"] = after = subscription(subject, livemode, record.created, items_page)
+            if record.previous:
+                before = subscription(replace(subject, terms=record.previous), livemode, record.created, items_page)
+                data["previous_attributes"] = {key: value for key, value in before.items() if value != after[key]}
+        case Customer() as subject:
+            data["object"] = customer(subject, livemode)
+        case Price() as subject:
+            data["object"] = price(subject, livemode)
+        case Product() as subject:
+            data["object"] = product(subject, livemode)
+    return {
+        "id": record.id,
+        "object": "event",
+        "api_version": API_VERSION,
+        "created": record.created,
+        "data": data,
+        "livemode": livemode,
+        "pending_webhooks": 1,
+        "request": {"id": None, "idempotency_key": None},
+        "type": record.type,
+    }
+
+
+def thin_event(record: Event, livemode: bool) -> Json:
+    kind = type(record.snapshot).__name__.lower()
+    return {
+        "id": record.id,
+        "object": "v2.core.event",
+        "context": None,
+        "created": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
+        "livemode": livemode,
+        "reason": None,
+        "related_object": {"id": record.snapshot.id, "type": kind, "url": f"/v1/{kind}s/{record.snapshot.id}"},
+        "type": f"v1.{record.type}",
+    }
+
+
+def account(account_id: str, created: int) -> Json:
+    nothing_due = {
+        **_nulls("current_deadline disabled_reason"),
+        **{key: [] for key in ("alternatives", "currently_due", "errors", "eventually_due", "past_due")},
+        "pending_verification": [],
+    }
+    prefixes = _nulls("statement_descriptor_prefix_kana statement_descriptor_prefix_kanji")
+    return {
+        "id": account_id,
+        "object": "account",
+        "business_profile": {
+            "name": "Sandbox",
+            **_nulls(
+                """annual_revenue estimated_worker_count mcc minority_owned_business_designation product_description
+                support_address support_email support_phone support_url url"""
+            ),
+        },
+        "business_type": "company",
+        "capabilities": {"card_payments": "active", "transfers": "active"},
+        "charges_enabled": True,
+        "controller": {"type": "account"},
+        "country": "US",
+        "created": created,
+        "default_currency": "usd",
+        "details_submitted": True,
+        "email": "sandbox@example.com",
+        "external_accounts": listing(f"/v1/accounts/{account_id}/external_accounts", []),
+        "future_requirements": nothing_due,
+        "metadata": {},
+        "payouts_enabled": True,
+        "requirements": nothing_due,
+        "settings": {
+            "bacs_debit_payments": _nulls("display_name service_user_number"),
+            "branding": _nulls("icon logo primary_color secondary_color"),
+            "card_issuing": {"tos_acceptance": _nulls("date ip")},
+            "card_payments": {
+                "decline_on": {"avs_failure": False, "cvc_failure": False},
+                "statement_descriptor_prefix": None,
+                **prefixes,
+            },
+            "dashboard": {"display_name": "Sandbox", "timezone": "Etc/UTC"},
+            "invoices": _nulls("default_account_tax_ids hosted_payment_method_save"),
+            "payments": {
+                **_nulls("statement_descriptor statement_descriptor_kana statement_descriptor_kanji"),
+                **prefixes,
+            },
+            "payouts": {
+                "debit_negative_balances": True,
+                "schedule": {"delay_days": 2, "interval": "daily"},
+                "statement_descriptor": None,
+            },
+            "sepa_debit_payments": {},
+        },
+        "tos_acceptance": _nulls("date ip user_agent"),
+        "type": "standard",
+    }

@@ -1,0 +1,200 @@
+"""The sandbox itself: an HTTP server that joins an account, its webhooks and the faults."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter
+from typing import Self
+from urllib.parse import parse_qsl
+
+from aiohttp import BasicAuth, web
+
+from trueup.sandbox import errors
+from trueup.sandbox.account import Account
+from trueup.sandbox.api import ENDPOINTS, RESTRICTED_ENDPOINTS, Call
+from trueup.sandbox.control import Control
+from trueup.sandbox.errors import ApiError
+from trueup.sandbox.faults import Faults, GarbleKind, Request, first_claim
+from trueup.sandbox.params import Params
+from trueup.sandbox.records import new_id
+from trueup.sandbox.render import API_VERSION, Json, encode
+from trueup.sandbox.webhooks import Webhooks
+
+_PROXY_PAGE = b"<html><head><title>Maintenance</title></head><body>We will be back shortly.</body></html>"
+
+
+class Sandbox:
+    """Use as `async with Sandbox() as sandbox`, and only from the event loop that entered it."""
+
+    def __init__(
+        self,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        livemode: bool = False,
+        api_key: str | None = None,
+        webhook_secret: str | None = None,
+    ) -> None:
+        mode = "live" if livemode else "test"
+        self.host = host
+        self.port = port
+        self.api_key = api_key or f"sk_{mode}_{secrets.token_hex(16)}"
+        self.restricted_key = f"rk_{mode}_{secrets.token_hex(16)}"
+        self.other_account_key = f"sk_{mode}_{secrets.token_hex(16)}"
+        self.faults = Faults()
+        self.webhooks = Webhooks(webhook_secret or f"whsec_{secrets.token_hex(16)}", livemode, self.faults)
+        self.requests: list[Request] = []
+        self.keep_requests = True
+        self.request_counts: Counter[tuple[str, int]] = Counter()  # By endpoint and status; always kept.
+
+        self.account = Account(livemode)
+        self.account.on_event = self.webhooks.publish
+        with self.account.quietly():
+            self.account.create_price("price_team_monthly", "prod_team")
+            self.account.create_price("price_team_yearly", "prod_team", interval="year", unit_amount=20_000)
+        self._accounts = {
+            self.api_key: self.account,
+            self.restricted_key: self.account,
+            self.other_account_key: Account(livemode),
+        }
+        self._control = Control(self.account, self.faults, self.webhooks, self.request_counts)
+
+    @property
+    def url(self) -> str:
+        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+
+    @property
+    def webhook_secret(self) -> str:
+        return self.webhooks.secret
+
+    async def __aenter__(self) -> Self:
+        # aiohttp's low-level server: its router and middleware would cost more than the reads themselves.
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.5)
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, self.host, self.port, backlog=1024).start()
+        except OSError:
+            await self._runner.cleanup()
+            raise
+        self.port = self._runner.addresses[0][1]
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.faults.clear()
+        await self.webhooks.close()
+        await self._runner.cleanup()
+
+    async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        key = _api_key(http.headers.get("Authorization", ""))
+        try:
+            body = await http.read() if http.body_exists else b""
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(ApiError(413, "The request body is too large."), new_id("req"))
+        if not http.path.startswith("/_sandbox/"):
+            return await self._handle_stripe(http, key, body)
+        try:
+            if key != self.api_key:
+                raise errors.bad_key(key)
+            return _answer(self._control.handle(http.method, http.path, body), new_id("req"))
+        except ApiError as error:
+            return _refusal(error, new_id("req"))
+
+    async def _handle_stripe(self, http: web.BaseRequest, key: str, body: bytes) -> web.StreamResponse:
+        faults, reading = self.faults, http.method == "GET"
+        endpoint, object_id = _route(http.method, http.path)
+        form = parse_qsl(body.decode(errors="replace"), keep_blank_values=True) if body else []
+        params = Params.parse((*http.query.items(), *form))
+        customer = self._customer_of(http.path, object_id, params)
+        request = Request(time.time(), http.method, http.path, params, customer, new_id("req"))
+        if self.keep_requests:
+            self.requests.append(request)
+        admitted = not reading or faults.admit(endpoint)
+
+        # The answer is computed half-way through the latency, so the account can change on either side of it.
+        one_way = faults.latency / 2 if reading else 0.0
+        if one_way:
+            await asyncio.sleep(one_way)
+        try:
+            account = self._authorize(key, endpoint, request)
+            if not admitted:
+                raise errors.rate_limited()
+            if reading and (failure := first_claim(faults.failures, request)):
+                raise errors.for_status(failure.status)
+            response = _answer(ENDPOINTS[endpoint](Call(account, faults, params, object_id)), request.request_id)
+        except ApiError as error:
+            response = _refusal(error, request.request_id)
+        request.answered_from, request.status = time.time(), response.status
+        self.request_counts[endpoint if endpoint in ENDPOINTS else "unrecognized", response.status] += 1
+        if not reading:
+            return response
+
+        garble = first_claim(faults.garbles, request) if response.status == 200 else None
+        if stall := first_claim(faults.stalls, request):
+            await stall.hold()
+        if one_way:
+            await asyncio.sleep(one_way)
+        return _garbled(http, response, garble.kind) if garble else response
+
+    def _authorize(self, key: str, endpoint: str, request: Request) -> Account:
+        if (account := self._accounts.get(key)) is None:
+            raise errors.bad_key(key)
+        if endpoint not in ENDPOINTS:
+            raise errors.unrecognized(request.method, request.path)
+        if key == self.restricted_key and endpoint not in RESTRICTED_ENDPOINTS:
+            raise errors.forbidden()
+        return account
+
+    def _customer_of(self, path: str, object_id: str, params: Params) -> str | None:
+        if "customer" in params:
+            return params["customer"]
+        if path.startswith("/v1/customers/"):
+            return object_id
+        subscription = self.account.subscriptions.find(params.get("subscription", object_id))
+        return subscription.customer if subscription else None
+
+
+def _route(method: str, path: str) -> tuple[str, str]:
+    """The endpoint's name, and the id in the path. Stripe always has it third: `/v1/customers/{id}`."""
+    parts = path.split("/")
+    object_id = ""
+    if len(parts) > 3:
+        object_id, parts[3] = parts[3], "{id}"
+    return f"{method} {'/'.join(parts)}", object_id
+
+
+def _answer(body: Json, request_id: str, status: int = 200) -> web.Response:
+    headers = {"Content-Type": "application/json", "Request-Id": request_id, "Stripe-Version": API_VERSION}
+    return web.Response(body=encode(body), status=status, headers=headers)
+
+
+def _api_key(authorization: str) -> str:
+    """Stripe takes the key as a bearer token, or as the user name that `curl -u` sends."""
+    scheme, _, key = authorization.partition(" ")
+    if scheme.lower() != "bearer":
+        try:
+            key = BasicAuth.decode(authorization).login
+        except ValueError:
+            return ""
+    return key if key.isascii() else ""
+
+
+def _refusal(error: ApiError, request_id: str) -> web.Response:
+    response = _answer(error.body(), request_id, error.status)
+    response.headers.update(error.headers)
+    return response
+
+
+def _garbled(http: web.BaseRequest, response: web.Response, kind: GarbleKind) -> web.StreamResponse:
+    if kind == "empty":
+        response.body = b"{}"
+    elif kind == "html":
+        response.body, response.content_type = _PROXY_PAGE, "text/html"
+    elif transport := http.transport:
+        if kind == "cut":
+            body = response.body
+            assert isinstance(body, bytes)
+            headers = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
+            head = f"HTTP/1.1 200 OK\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
+            transport.write(head.encode() + body[: len(body) // 2])
+        # aiohttp writes nothing to a closing transport, so the response returned below goes nowhere.
+        transport.close()
+    return response
