@@ -1,0 +1,53 @@
+// What a request may say. Anything else is a 4xx answer that names the field.
+
+import type { Context } from "hono";
+import { HTTPException } from "hono/http-exception";
+import { z } from "zod";
+
+export const name = z
+  .string("must be text")
+  .trim()
+  .min(1, "must not be empty")
+  .max(80, "must have at most 80 characters")
+  // Postgres cannot store NUL or half of a surrogate pair.
+  .regex(/^[^\p{Cc}\p{Cs}]*$/u, "must be one line of printable text");
+
+export const email = z
+  .string("must be text")
+  .trim()
+  .toLowerCase()
+  .max(254, "must have at most 254 characters")
+  .pipe(z.email("must be an address such as name@example.com"));
+
+export const flag = z.boolean("must be true or false");
+
+/** The JSON body, which may have no field but these. */
+export async function body<Fields extends z.ZodRawShape>(c: Context, fields: Fields) {
+  // A page of another origin cannot send this type without asking first, and nothing here grants that.
+  if (!/^application\/json\s*(;|$)/i.test(c.req.header("content-type") ?? "")) {
+    throw new HTTPException(415, { message: "Send the header Content-Type: application/json." });
+  }
+  const text = await c.req.text();
+  let json: unknown;
+  try {
+    json = JSON.parse(text || "{}");
+  } catch {
+    throw new HTTPException(400, { message: "The body is not valid JSON." });
+  }
+  const parsed = z.strictObject(fields).safeParse(json);
+  if (parsed.success) return parsed.data;
+  const problems = parsed.error.issues.map((issue) => {
+    if (issue.code === "unrecognized_keys") return `This request takes no field ${issue.keys.join(" or ")}.`;
+    return issue.path.length ? `The ${issue.path.join(".")} field ${issue.message}.` : "The body must be an object.";
+  });
+  throw new HTTPException(400, { message: problems.join(" ") });
+}
+
+export function missing(kind: string): never {
+  throw new HTTPException(404, { message: `There is no such ${kind}. Check the id.` });
+}
+
+/** An id from the path. */
+export function id(c: Context, kind: "workspace" | "member" | "project"): string {
+  return z.guid().safeParse(c.req.param(kind)).data ?? missing(kind);
+}

@@ -1,0 +1,48 @@
+// The HTTP server: the page, the routes, and the answer to each kind of error.
+
+import { fileURLToPath } from "node:url";
+import { serve } from "@hono/node-server";
+import { serveStatic } from "@hono/node-server/serve-static";
+import { Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import { HTTPException } from "hono/http-exception";
+import { secureHeaders } from "hono/secure-headers";
+import Stripe from "stripe";
+import { api } from "./api.js";
+import { LOOPBACK, quit, rootCause } from "./clients.js";
+import { limitReached } from "./trueup.js";
+
+const app = new Hono();
+
+app.use(secureHeaders({ contentSecurityPolicy: { defaultSrc: ["'self'"], imgSrc: ["'self'", "data:"] } }));
+app.use(async (c, next) => {
+  // With no sign-in, a site that points its own name at this machine must not be let in.
+  if (LOOPBACK.includes(new URL(c.req.url).hostname)) return next();
+  return c.json({ error: "Open Taskboard as 127.0.0.1 or localhost." }, 403);
+});
+app.use(bodyLimit({ maxSize: 16_384, onError: (c) => c.json({ error: "The body must be at most 16 KiB." }, 413) }));
+app.route("/", api);
+app.get("*", serveStatic({ root: fileURLToPath(new URL("../public", import.meta.url)) }));
+
+app.notFound((c) => c.json({ error: `There is no route ${c.req.method} ${c.req.path}.` }, 404));
+
+app.onError((error, c) => {
+  const reached = limitReached(error);
+  if (reached) {
+    return c.json({ error: `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}.`, ...reached }, 402);
+  }
+  if (error instanceof HTTPException) return c.json({ error: error.message }, error.status);
+  console.error(`${c.req.method} ${c.req.path}: ${rootCause(error)}`);
+  if (error instanceof Stripe.errors.StripeError) {
+    const advice = "Try again, or restart Taskboard if trueup dev has restarted.";
+    return c.json({ error: `The call to Stripe failed. ${advice}` }, 502);
+  }
+  return c.json({ error: "Taskboard failed, and its log says why. Check that trueup dev is running." }, 500);
+});
+
+const port = process.env.TASKBOARD_PORT || "3000";
+if (!/^\d+$/.test(port) || Number(port) > 65535) quit("TASKBOARD_PORT must be a number up to 65535.");
+
+serve({ fetch: app.fetch, hostname: "127.0.0.1", port: Number(port) }, (listening) => {
+  console.log(`Taskboard is ready at http://${listening.address}:${listening.port}`);
+}).on("error", (error) => quit(`${error.message}. Set TASKBOARD_PORT to another port.`));
