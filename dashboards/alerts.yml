@@ -1,0 +1,185 @@
+# Prometheus rules for one installation of trueup, scraped as the job "trueup" at least once a minute.
+# Every process reports the same figures from Postgres, so those are taken with max. Counters are summed.
+groups:
+  - name: trueup-pages
+    rules:
+      - alert: TrueupLapseApproaching
+        # A day's warning, or a third of a freshness window shorter than 72 h. The figure counts any extension.
+        expr: |
+          max(trueup_next_lapse_seconds{job="trueup"})
+            < clamp_max(max(trueup_freshness_seconds{job="trueup"}) / 3, 86400)
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: A paid workspace drops to free limits in {{ $value | humanizeDuration }} unless it syncs.
+          runbook_url: docs/runbook.md#trueuplapseapproaching
+
+      - alert: TrueupPlansLapsed
+        expr: max(trueup_lapsed_workspaces{job="trueup"}) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "Paid workspaces that have free limits because their sync is too old: {{ $value }}."
+          runbook_url: docs/runbook.md#trueupplanslapsed
+
+      - alert: TrueupWorkStalled
+        # One failing workspace is stuck, and so out of these figures, before the threshold and the wait have passed.
+        # Background work may queue for hours after an import, so it is stalled only if no sync lands.
+        expr: |
+          max(trueup_oldest_unfinished_seconds{job="trueup", priority="urgent"}) > 300
+          or (
+            max(trueup_oldest_unfinished_seconds{job="trueup", priority="background"}) > 900
+            unless sum(increase(trueup_syncs_total{job="trueup", outcome=~"changed|unchanged"}[15m])) > 0
+          )
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: A workspace has waited {{ $value | humanizeDuration }} for its sync.
+          runbook_url: docs/runbook.md#trueupworkstalled
+
+      - alert: TrueupNoWorkers
+        # Without a worker no sweep runs, so on a quiet account no work would appear to stall.
+        expr: max(trueup_workers_alive{job="trueup"}) == 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: No worker is alive, so nothing syncs.
+          runbook_url: docs/runbook.md#trueupnoworkers
+
+      - alert: TrueupKeyRejected
+        # If only some workers have the bad key, the others keep ending the outage, and only the counter shows it.
+        expr: |
+          max(trueup_stripe_outage{job="trueup", kind="key_rejected"}) == 1
+          or sum(increase(
+            trueup_stripe_requests_total{job="trueup", endpoint="subscriptions", outcome="key_rejected"}[3m]
+          )) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Stripe rejects the API key.
+          runbook_url: docs/runbook.md#trueupkeyrejected
+
+      - alert: TrueupDowngradeWave
+        expr: |
+          max(trueup_downgrades_last_hour{job="trueup"}) >= 5
+            > 0.05 * max(trueup_paid_workspaces{job="trueup"})
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $value }} downgrades in the last hour, more than 5% of paid workspaces."
+          runbook_url: docs/runbook.md#trueupdowngradewave
+
+      - alert: TrueupMetricsAbsent
+        # A process that cannot read the figures withdraws them, so this also covers the loss of Postgres.
+        expr: absent(trueup_next_lapse_seconds{job="trueup"})
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: No process reports trueup's figures, so a lapse would go unseen.
+          runbook_url: docs/runbook.md#trueupmetricsabsent
+
+      - alert: TrueupMetricsFrozen
+        # Either the cache in Postgres is not renewed, or an old page is being served: a timer's age never stands still.
+        expr: |
+          max(trueup_figures_age_seconds{job="trueup"}) > 120
+          or max(changes(trueup_timer_age_seconds{job="trueup", timer="prune"}[5m])) == 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: trueup's figures have stopped changing, so a lapse would go unseen.
+          runbook_url: docs/runbook.md#trueupmetricsfrozen
+
+  - name: trueup-tickets
+    rules:
+      - alert: TrueupSyncLagging
+        # Comes before the page, and is not quieted by an extension.
+        expr: |
+          max(trueup_oldest_paid_sync_age_seconds{job="trueup"}) > max(trueup_freshness_seconds{job="trueup"}) / 2
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: A paid workspace was last synced {{ $value | humanizeDuration }} ago.
+          runbook_url: docs/runbook.md#trueupsynclagging
+
+      - alert: TrueupStuckWorkspaces
+        expr: max(trueup_stuck_workspaces{job="trueup"}) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Workspaces that have failed 8 syncs in a row: {{ $value }}."
+          runbook_url: docs/runbook.md#trueupstuckworkspaces
+
+      - alert: TrueupUnknownPrices
+        # Syncs find the first figure and scans the second. Either may be the only one to know.
+        expr: |
+          max(trueup_unknown_price_workspaces{job="trueup"}) > 0 or max(trueup_unknown_prices{job="trueup"}) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: Somebody pays a price that is in no plan, and gets nothing for it.
+          runbook_url: docs/runbook.md#trueupunknownprices
+
+      - alert: TrueupUnlinkedPayers
+        expr: max(trueup_unlinked_payers{job="trueup"}) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "Paying customers that are linked to no workspace: {{ $value }}."
+          runbook_url: docs/runbook.md#trueupunlinkedpayers
+
+      - alert: TrueupSignatureFailures
+        # The endpoint is public, so a stray request is no fault.
+        expr: |
+          sum(increase(trueup_webhooks_total{job="trueup", outcome="bad_signature"}[1h])) >= 3
+            > 0.1 * sum(increase(trueup_webhooks_total{job="trueup"}[1h]))
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: More than a tenth of the last hour's webhooks had a bad signature.
+          runbook_url: docs/runbook.md#trueupsignaturefailures
+
+      - alert: TrueupReadBudget
+        expr: |
+          sum(rate(trueup_stripe_requests_total{job="trueup"}[15m]))
+            / max(trueup_stripe_budget{job="trueup", rate="configured"}) > 0.8
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: Reads of Stripe have taken more than 80% of TRUEUP_STRIPE_RATE for an hour.
+          runbook_url: docs/runbook.md#trueupreadbudget
+
+      - alert: TrueupRateLimited
+        # A 429 slows the workers, so the share of the budget that they use cannot show this.
+        expr: sum(increase(trueup_stripe_requests_total{job="trueup", outcome="rate_limited"}[10m])) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: Stripe has kept answering 429 for half an hour.
+          runbook_url: docs/runbook.md#trueupratelimited
+
+      - alert: TrueupWithoutKafka
+        # Quiet where no process has a broker, which is a supported way to run.
+        expr: |
+          count(trueup_kafka_connected{job="trueup"} == 0) and max(trueup_kafka_configured{job="trueup"}) == 1
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Processes that are running without Kafka: {{ $value }}."
+          runbook_url: docs/runbook.md#trueupwithoutkafka
+
+      - alert: TrueupJobFailing
+        # By runs and not by age, because a job may be turned off or given any period.
+        expr: |
+          sum by (timer) (increase(trueup_timer_runs_total{job="trueup", outcome="failed"}[2h])) > 0
+          unless sum by (timer) (increase(trueup_timer_runs_total{job="trueup", outcome="ok"}[2h])) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: The {{ $labels.timer }} job fails, and has not succeeded for two hours.
+          runbook_url: docs/runbook.md#trueupjobfailing
+
+      - alert: TrueupProcessDown
+        expr: up{job="trueup"} == 0 or trueup_figures_up{job="trueup"} == 0
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped, or cannot read Postgres."
+          runbook_url: docs/runbook.md#trueupprocessdown

@@ -1,0 +1,175 @@
+"""Each stage from the gateway to the row, for finding which one is at fault."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from dashboards.panels import NO_LIMIT, Panel, above, board, chart
+from dashboards.queries import count, figure, quantiles, rate, series, total
+
+_REFUSALS = "bad_signature|malformed|too_large|unavailable"
+
+
+def pipeline() -> Dashboard:
+    return board(
+        "pipeline",
+        "One row for each stage: gateway, Kafka, workers, Stripe and Postgres.",
+        "6h",
+        [(8, row()) for row in (_gateway, _kafka, _workers, _stripe, _postgres)],
+    )
+
+
+def _gateway() -> list[Panel]:
+    return [
+        chart(
+            "Webhooks answered 2xx",
+            "Only `accepted` and `unresolved` (a thin event whose customer must be looked up) lead to a sync. "
+            "Nothing but `other_mode` means that the endpoint belongs to Stripe's other mode.",
+            {"{{outcome}}": rate("webhooks", f'outcome!~"{_REFUSALS}"', by="outcome")},
+            "reqps",
+            NO_LIMIT,
+        ),
+        chart(
+            "Webhooks refused in 5 minutes",
+            "`unavailable` is a 503, given when Postgres cannot commit. `bad_signature` is a wrong secret, "
+            "a wrong clock or a stranger. Stripe sends refused webhooks again.",
+            {"{{outcome}}": count("webhooks", "5m", f'outcome=~"{_REFUSALS}"', by="outcome")},
+            "short",
+            above(1),
+        ),
+        chart(
+            "Time to answer a webhook",
+            "Mostly one commit in Postgres. It never includes Kafka or Stripe.",
+            quantiles("webhook_seconds"),
+            "s",
+            above(0.5, 2),
+        ),
+    ]
+
+
+def _kafka() -> list[Panel]:
+    return [
+        chart(
+            "Wake-ups by route",
+            "`topic` is Kafka, and `channel` its stand-in when no broker is set. `direct` went round the topic. "
+            "`dropped` ones are sent again by the timer, which costs seconds.",
+            {"{{route}}": rate("wakeups", by="route")},
+            "ops",
+            NO_LIMIT,
+        ),
+        chart(
+            "Kafka lag by partition",
+            "Unread records, as each partition's owner reports them. A partition with no live owner has no line. "
+            "Empty when no broker is set.",
+            {"partition {{partition}}": f"max by (partition) ({series('kafka_lag_records')})"},
+            "short",
+            above(1000),
+        ),
+        chart(
+            "Processes cut off from Kafka",
+            "Processes that have a broker in their settings and cannot reach it or the topic. "
+            "Their work goes through Postgres alone.",
+            {"cut off": f"sum({series('kafka_configured')} - {series('kafka_connected')})"},
+            "short",
+            above(1),
+        ),
+    ]
+
+
+def _workers() -> list[Panel]:
+    return [
+        chart(
+            "Syncs by outcome",
+            "`failed` counts towards being stuck. `deferred` met a rate limit, an outage or a shutdown, and does not.",
+            {"{{outcome}}": rate("syncs", by="outcome")},
+            "ops",
+            NO_LIMIT,
+        ),
+        chart(
+            "Writes refused in 5 minutes",
+            "Out-of-date reads that the fence kept out. `revision`: an event came during the read, which is normal. "
+            "`token`: a worker outlasted its lease. `customer`: the workspace was unlinked or relinked.",
+            {"{{cause}}": count("refused_writes", "5m", by="cause")},
+            "short",
+            NO_LIMIT,
+        ),
+        chart(
+            "Workspaces waiting",
+            "Unfinished work in Postgres, without stuck workspaces. At the default budget, "
+            "1,200 take a minute to read.",
+            {"{{priority}}": figure("unfinished_workspaces", by="priority")},
+            "short",
+            above(1200),
+        ),
+        chart(
+            "Failing workspaces by error",
+            "Workspaces with a failed sync since their last good one, stuck ones included. "
+            "Many `not_found` at once suggest another account's key.",
+            {"{{kind}}": figure("failing_workspaces", by="kind")},
+            "short",
+            above(1),
+        ),
+    ]
+
+
+def _stripe() -> list[Panel]:
+    used = rate("stripe_requests")
+    configured = figure("stripe_budget", 'rate="configured"')
+    current = figure("stripe_budget", 'rate="current"')
+    return [
+        chart(
+            "Stripe latency",
+            "Time of one request, failed ones included. With the default lease, all of a sync's requests have 20 s.",
+            quantiles("stripe_request_seconds"),
+            "s",
+            above(2, 10),
+        ),
+        chart(
+            "Stripe errors in 5 minutes",
+            "Requests that failed, by kind. During an outage only probes are sent, about one in 5 s.",
+            {"{{outcome}}": count("stripe_requests", "5m", 'outcome!="ok"', by="outcome")},
+            "short",
+            above(1),
+        ),
+        chart(
+            "Stripe reads by endpoint",
+            "Syncs, scans and probes read `subscriptions`. Stripe allows 25 requests a second on each endpoint, "
+            "shared with your application.",
+            {"{{endpoint}}": rate("stripe_requests", by="endpoint")},
+            "reqps",
+            above(bad=25),
+        ),
+        chart(
+            "Read budget",
+            "Shares of TRUEUP_STRIPE_RATE. `allowed` halves at a 429 and recovers within a minute.",
+            {"used": f"{used} / {configured}", "allowed": f"{current} / {configured}"},
+            "percentunit",
+            above(0.8),
+        ),
+    ]
+
+
+def _postgres() -> list[Panel]:
+    busy, size = (total("db_connections", f'state="{state}"', by="instance") for state in ("busy", "max"))
+    return [
+        chart(
+            "Database pool in use",
+            "Each process's busy connections as a share of TRUEUP_POOL_SIZE, at the moment of the scrape.",
+            {"{{instance}}": f"{busy} / {size}"},
+            "percentunit",
+            above(0.8, 1),
+        ),
+        chart(
+            "Database errors in 5 minutes",
+            "Statements that failed or timed out, in each process.",
+            {"{{instance}}": count("db_errors", "5m", by="instance")},
+            "short",
+            above(1),
+        ),
+        chart(
+            "Time since each job succeeded",
+            "By default the sweep runs every minute, catch-up every 10, the scan every 45 and pruning every 60. "
+            "The line of a job that is turned off rises for ever.",
+            {"{{timer}}": figure("timer_age_seconds", by="timer")},
+            "s",
+            above(7200),
+        ),
+    ]
