@@ -1,0 +1,122 @@
+"""`python -m benchmarks`: tables on standard output, progress on standard error."""
+
+import contextlib
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks import machine, report, scale
+from benchmarks.loads import LOADS, Load
+from benchmarks.peers import DjStripe, SyncEngine
+from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
+from billing.errors import TrueupError
+from trueup.local import programs
+from trueup.local.kafka import VERSION, Kafka
+
+
+def _names(text: str, known: Collection[str]) -> list[str]:
+    names = text.split(",")
+    if unknown := [name for name in names if name not in known]:
+        raise click.BadParameter(f"there is no {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return names
+
+
+def _choice_of(flag: str, known: Collection[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        flag,
+        default=",".join(known),
+        callback=lambda _context, _option, text: _names(text, known),
+        metavar="A,B",
+        help=f"Any of {', '.join(known)}. All by default.",
+    )
+
+
+@contextlib.contextmanager
+def _bench_room(*, kafka: bool, peers: list[str]) -> Iterator[tuple[Path, Kafka | None]]:
+    """Prints what is being measured on what, and gives a scratch folder and a broker."""
+    if sys.platform != "linux":
+        raise click.ClickException("The benchmarks read CPU time and memory from /proc. Run them on Linux.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="trueup-bench-") as name, contextlib.ExitStack() as stack:
+            folder = Path(name)
+            postgres = subprocess.check_output([programs.find("postgres", "postgresql"), "--version"], text=True)
+            software = [f"PostgreSQL {postgres.split()[2]}", *([f"Kafka {VERSION}"] if kafka else []), *peers]
+            command = f"make bench ARGS={shlex.quote(shlex.join(sys.argv[1:]))}" if sys.argv[1:] else "make bench"
+            click.echo(f"`{command}` on {machine.hardware(folder)}, {', '.join(software)}.\n")
+            yield folder, stack.enter_context(Kafka(folder / "kafka")) if kafka else None
+    except TrueupError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.group(invoke_without_command=True)
+@_choice_of("--systems", SYSTEMS)
+@_choice_of("--loads", LOADS)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--slow-rounds", type=click.IntRange(1), default=1, show_default=True, help="Those of dj-stripe.")
+@click.option(
+    "--size", type=click.FloatRange(0.01, 100), default=1.0, help="Multiplies the events and customers of every load."
+)
+@click.pass_context
+def main(
+    context: click.Context, systems: list[str], loads: list[str], rounds: int, slow_rounds: int, size: float
+) -> None:
+    """Measure trueup beside its peers. Exits with 1 if a run fails or trueup leaves a wrong row."""
+    if context.invoked_subcommand:
+        return
+    chosen = {
+        name: replace(load, events=round(load.events * size), customers=round(load.customers * size))
+        for name, load in LOADS.items()
+        if name in loads and set(load.systems) & set(systems)
+    }
+    if not chosen:
+        raise click.UsageError("None of these systems takes part in these loads. Choose others.")
+    used = {name for load in chosen.values() for name in load.systems if name in systems}
+    peers = [SyncEngine.version()] if any(name.startswith("sync-engine") for name in used) else []
+    peers += [DjStripe.version()] if "dj-stripe" in used else []
+    with _bench_room(kafka=bool(used & KAFKA_WORKERS.keys()), peers=peers) as (folder, kafka):
+        results = uvloop.run(_print_loads(Bench(folder, kafka, chosen, used), chosen, rounds, slow_rounds))
+    if size == 1:
+        click.echo(report.targets(results))
+    ours = [r for load in results.values() for name in load if name.startswith("trueup") for r in load[name]]
+    if wrong := sum(result.wrong for result in ours):
+        raise click.ClickException(f"trueup left {wrong} rows wrong. That is a bug, and the figures above are void.")
+
+
+async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_rounds: int) -> dict[str, Rounds]:
+    results = {}
+    async for name, measured in bench.run(rounds, slow_rounds):
+        results[name] = measured
+        click.echo(report.load_section(loads[name], measured))
+    return results
+
+
+@main.command("scale")
+@click.option(
+    "--workspaces",
+    "sizes",
+    type=click.IntRange(1000),
+    multiple=True,
+    default=(100_000, 1_000_000),
+    show_default=True,
+    help="Once for each size.",
+)
+@click.option("--import-rows", type=click.IntRange(1), default=scale.IMPORT_ROWS, show_default=True)
+@click.option("--kafka/--in-process", default=True, help="The worker's transport.")
+def at_scale(sizes: tuple[int, ...], import_rows: int, kafka: bool) -> None:
+    """Measure trueup alone on large accounts."""
+    with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
+        results = {size: uvloop.run(scale.measure(folder, broker, size, import_rows)) for size in sorted(set(sizes))}
+    click.echo(scale.section(results, import_rows))
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")
