@@ -1,0 +1,150 @@
+"""Judges a history. It imports nothing of trueup's, has a plan policy of its own, and allows no slack in any time."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+# Highest plan first. plans.toml says the same to trueup.
+_PRICES = {"business": {"price_business"}, "team": {"price_team_monthly", "price_team_yearly"}}
+_FREE = ("free", None)
+
+
+class Violation(NamedTuple):
+    rule: str
+    evidence: str
+
+
+def granted(subscriptions):
+    """The plan and its seats."""
+    items = [item for _, status, items in subscriptions if status in ("active", "trialing") for item in items]
+    for plan, prices in _PRICES.items():
+        if quantities := [quantity for price, quantity in items if price in prices]:
+            return plan, sum(quantities)
+    return _FREE
+
+
+def limit(plan, seats):
+    return 5 + seats if plan == "business" else {"free": 2, "team": 4}[plan]
+
+
+def order(history):
+    """No write replaces a newer read."""
+    for writes in _by("workspace", history.writes).values():
+        newest = latest_sync = 0
+        for write in writes:
+            if write.synced_at is None:
+                continue
+            if write.synced_at < latest_sync:
+                yield f"{write} moved synced_at back from {latest_sync}"
+            latest_sync = max(latest_sync, write.synced_at)
+            # A scan vouches for its own start or later, so nothing read before that may follow it.
+            read_at = _read_at(history, write) if write.kind == "sync" else write.synced_at
+            if write.kind == "sync" and read_at < newest:
+                yield f"{write} stored a read of {read_at} over one of {newest}"
+            newest = max(newest, read_at)
+
+
+def truth(history):
+    """Each stored plan was true at some moment between its synced_at and its write."""
+    for write in history.writes:
+        stored = write.plan, write.seats
+        if write.synced_at is None:
+            if stored != _FREE:
+                yield f"{write} grants a plan with no sync behind it"
+            continue
+        states = history.stripe[write.customer]
+        first = max(bisect_right(states, write.synced_at, key=itemgetter(0)) - 1, 0)
+        last = bisect_right(states, write.at, key=itemgetter(0))
+        true = [granted(subscriptions) for _, subscriptions in states[first:last]]
+        if stored not in true:
+            yield f"{write} was never true since its synced_at; Stripe had {true}"
+        if write.kind == "sync":
+            read = history.reads.get(write.request_id)
+            if read is None or read.customer != write.customer:
+                yield f"{write} comes from no read of its customer"
+            elif read.at < write.synced_at:
+                yield f"{write} is dated after its read of {read.at}"
+
+
+def limits(history):
+    """Rows grow only within a limit that was in force during the race, and are refused only at one."""
+    writes = _by("workspace", history.writes)
+    for race in history.races:
+        in_force = [limit(w.plan, w.seats) for w in writes[race.workspace] if _during(race, w)]
+        if not race.write_before:
+            in_force.append(limit(*_FREE))
+        if race.rows_after > max(race.rows_before, *in_force):
+            yield f"{race} grew past the limits in force, {in_force}"
+        if race.refused and race.rows_after < min(in_force):
+            yield f"{race} was refused below the limits in force, {in_force}"
+
+
+def events(history):
+    """Every acknowledged event is followed by a sync that read Stripe after the event came in.
+
+    Sweeps read everything sooner or later, so "some sync followed" would hold even if events were thrown away. Hence
+    a sync asked for by a sweep or a scan does not count, and no older read may land after the acknowledgement: a
+    write clears the workspace's unfinished work, and would clear this event's with it.
+    """
+    syncs = _by("customer", (write for write in history.writes if write.kind == "sync"))
+    for customer, acks in _by("customer", history.acks).items():
+        landed = sorted(syncs[customer], key=attrgetter("began"))
+        last_asked_for = max((_read_at(history, w) for w in landed if w.cause not in ("sweep", "scan")), default=0)
+        for ack in acks:
+            if ack.received_at is None:
+                yield f"{ack} is not in Postgres"
+                continue
+            if last_asked_for < ack.received_at:
+                yield f"{ack} was followed by no sync but a sweep's or a scan's"
+            # Only the next write: that later ones are newer still is the rule `order`.
+            following = bisect_right(landed, ack.at, key=attrgetter("began"))
+            for write in landed[following : following + 1]:
+                if ack.owner_known and (read_at := _read_at(history, write)) < ack.received_at:
+                    yield f"{ack} was wiped out by {write}, read at {read_at}"
+
+
+def requests(history):
+    """synced_revision reaches each promised revision, through an unlink or a read made after the request."""
+    writes = _by("workspace", history.writes)
+    for promise in history.promises:
+        own = writes[promise.workspace]
+        reached = bisect_left(own, promise.revision, key=attrgetter("synced_revision"))
+        if reached == len(own):
+            yield f"{promise} was never reached"
+        elif own[reached].kind != "unlink" and _read_at(history, own[reached]) < promise.asked_at:
+            yield f"{promise} was answered by an earlier read, in {own[reached]}"
+
+
+def convergence(history):
+    """Once the faults stop, the work ends and every plan and limit matches Stripe."""
+    for what in history.never_happened:
+        yield f"gave up waiting for {what}"
+    for final in history.finals:
+        plan, seats = granted(history.stripe[final.customer][-1][1])
+        if (final.plan, final.limit) != (plan, limit(plan, seats)):
+            yield f"{final} should have {plan} and a limit of {limit(plan, seats)}"
+
+
+RULES = (order, truth, limits, events, requests, convergence)
+
+
+def check(history):
+    return [Violation(rule.__name__, evidence) for rule in RULES for evidence in rule(history)]
+
+
+def _by(name, records):
+    groups = defaultdict(list)
+    for record in records:
+        groups[getattr(record, name)].append(record)
+    return groups
+
+
+def _during(race, write):
+    return race.write_before <= write.id <= race.write_after
+
+
+def _read_at(history, write):
+    """A read that the sandbox never answered is older than everything."""
+    read = history.reads.get(write.request_id)
+    return read.at if read else 0

@@ -1,0 +1,143 @@
+"""A database, a topic, a gateway and workers for one seed, on servers that all seeds share."""
+
+import asyncio
+import contextlib
+import json
+from collections import Counter
+from pathlib import Path
+from uuid import uuid4
+
+import asyncpg
+
+from billing.settings import Settings
+from streams import topic
+from tables import schema
+from tests.harness import Stack, until
+from trueup.local.ports import free_port
+
+WORKERS = 3
+# What a client sees of a Postgres that has crashed or is recovering.
+AWAY = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+)
+_HERE = Path(__file__).parent
+
+
+async def insist(action):
+    """Repeat an idempotent action until Postgres has been there for all of it."""
+
+    async def attempt():
+        with contextlib.suppress(*AWAY):
+            return [await action()]
+
+    return (await until(attempt, "Postgres to return"))[0]
+
+
+def log_entries(service, containing=""):
+    """Whole lines only: a process may be killed or frozen in the middle of one."""
+    lines = service.output().split("\n")[:-1]
+    return [json.loads(line) for line in lines if line.startswith("{") and containing in line]
+
+
+async def _records(worker):
+    return int(await worker.metric("trueup_records_total", outcome="handed_over"))
+
+
+class Cluster(Stack):
+    def __init__(self, postgres, kafka, folder, settings):
+        self._database = f"chaos_{uuid4().hex[:12]}"
+        super().__init__(postgres.url.removesuffix("trueup") + self._database, folder)
+        self.postgres, self.kafka = postgres, kafka
+        self.workers = {}  # by name; those that should be running
+        self.counts = Counter()
+        self._chosen_settings = settings
+
+    async def __aenter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        await self._administer(f"CREATE DATABASE {self._database} OWNER trueup")
+        await super().__aenter__()
+        # The harness's own choices are dropped, so that whatever the caller leaves out is at its default.
+        self.use_kafka(self.kafka)
+        kept = {k: v for k, v in self.settings.items() if k == "TRUEUP_TOPIC" or not k.startswith("TRUEUP_")}
+        self.settings = kept | {"TRUEUP_TOPIC_PARTITIONS": Settings.model_fields["topic_partitions"].default}
+        self.settings |= self._chosen_settings
+        self._gateway_port = free_port()
+        await schema.migrate(self.db)
+        await self.apply((_HERE / "plans.toml").read_text())
+        await self.sql.execute((_HERE / "audit.sql").read_text())
+        return self
+
+    async def __aexit__(self, *_):
+        while self.services:
+            self.services.pop().kill()
+        await super().__aexit__()
+        # A run that ends in the middle of a fault must still hand on working servers.
+        for server in (self.postgres, self.kafka):
+            await asyncio.to_thread(server.start)
+        await self._administer(f"DROP DATABASE {self._database} WITH (FORCE)")
+        await self.delete_topic()
+
+    async def launch(self):
+        self.add_gateway()
+        for _ in range(WORKERS):
+            self.add_worker()
+        for service in self.services:
+            await service.ready()
+
+    async def is_on_kafka(self):
+        """Whether the gateway produces, and the workers share every partition and have had records from them."""
+        workers = list(self.workers.values())
+        owned = [len(await worker.samples("trueup_kafka_lag_records")) for worker in workers]
+        return (
+            all(owned)
+            and sum(owned) == self.settings["TRUEUP_TOPIC_PARTITIONS"]
+            and any([await _records(worker) for worker in workers])
+            and await self.gateway.metric("trueup_kafka_connected")
+        )
+
+    def add_gateway(self):
+        self.gateway = self.spawn("gateway", TRUEUP_PORT=self._gateway_port)
+
+    def add_worker(self):
+        name = f"worker-{len(self.services)}"
+        self.workers[name] = self.spawn("worker", DATABASE_URL=f"{self.url}?chaos.worker={name}")
+        return self.workers[name]
+
+    async def retire(self, name):
+        """Take a worker off the list and return it. Its metrics end with it, so they are read now."""
+        worker = self.workers.pop(name)
+        records = await _records(worker)
+        self.counts["records through Kafka"] += records
+        return worker
+
+    async def supervise(self):
+        """A worker whose consumer has died exits on purpose, and relies on being restarted."""
+        while True:
+            await asyncio.sleep(0.2)
+            for name in [name for name, worker in self.workers.items() if not worker.running]:
+                del self.workers[name]
+                self.counts["workers that exited"] += 1
+                self.add_worker()
+
+    async def delete_topic(self):
+        """Returns whether there was one."""
+        async with topic.admin(Settings(KAFKA_BOOTSTRAP_SERVERS=self.kafka.bootstrap_servers)) as admin:
+            [(_, error)] = (await admin.delete_topics([self.settings["TRUEUP_TOPIC"]])).topic_error_codes
+        return not error
+
+    async def value(self, query, *args):
+        return await insist(lambda: self.sql.fetchval(query, *args))
+
+    async def until(self, query, *args):
+        return await until(lambda: self.value(query, *args), query)
+
+    async def _administer(self, statement):
+        connection = await asyncpg.connect(self.postgres.superuser_url.removesuffix("trueup") + "postgres")
+        try:
+            await connection.execute(statement)
+        finally:
+            await connection.close()

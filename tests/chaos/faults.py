@@ -1,0 +1,180 @@
+"""The faults. Each returns once it has struck and been lifted. Pauses here are how long a fault lasts."""
+
+import asyncio
+import contextlib
+import random
+import signal
+
+from streams.topic import KafkaError
+from tests.chaos.cluster import AWAY, WORKERS, log_entries
+from tests.harness import until
+
+# Traffic leaves this workspace alone: an event would get the late write refused for its revision instead.
+BYSTANDER = "bystander"
+LEASE_SECONDS = 3
+# Long enough for the consumer group to go on without the frozen worker.
+_PAST_KAFKA_SESSION_SECONDS = 12
+
+
+async def kill_worker(cluster, chance):
+    (await cluster.retire(chance.choice(list(cluster.workers)))).kill()
+    cluster.add_worker()
+
+
+async def add_worker(cluster, chance):
+    """And then stop one in good order."""
+    worker = cluster.add_worker()
+    await until(lambda: not worker.running or '"ready"' in worker.output(), "the new worker")
+    await asyncio.sleep(chance.uniform(0.5, 2))
+    while len(cluster.workers) > WORKERS:
+        await asyncio.to_thread((await cluster.retire(chance.choice(list(cluster.workers)))).stop)
+
+
+async def freeze_worker(cluster, chance):
+    """Past its lease, and between a read and its write, which chance alone seldom hits."""
+    at_least = _PAST_KAFKA_SESSION_SECONDS if chance.random() < 0.25 else 0
+
+    async def attempt():
+        with contextlib.suppress(*AWAY):
+            return await _freeze_before_a_write(cluster, at_least)
+
+    await until(attempt, "a frozen worker to attempt a late write", timeout=180)
+
+
+async def _freeze_before_a_write(cluster, at_least):
+    """False if another fault got in the way."""
+    customer = f"cus_{BYSTANDER}"
+    held = []
+    stall = cluster.faults.stall(customer=customer, when=lambda request: not held.append(request))
+    try:
+        await cluster.value("SELECT trueup.request_sync($1)", BYSTANDER)
+        await until(lambda: held, "a read of the bystander")
+        async with cluster.sql.acquire() as connection:
+            # An open transaction of the application's holds the row, so the worker keeps its answer and retries.
+            await connection.execute(f"BEGIN; SELECT trueup.unlink_customer('{BYSTANDER}')")
+            name = await connection.fetchval("SELECT worker FROM chaos.claims WHERE workspace = $1", BYSTANDER)
+            stall.release()
+            await asyncio.sleep(0.4)
+            if worker := cluster.workers.get(name):
+                worker.send_signal(signal.SIGSTOP)
+            await connection.execute("ROLLBACK")
+        if worker is None:
+            return False
+        with cluster.account.quietly():
+            seats = cluster.account.subscriptions.get(f"sub_{BYSTANDER}").terms.items[0].quantity
+            cluster.account.update_subscription(f"sub_{BYSTANDER}", quantity=seats + 1)
+        await asyncio.sleep(at_least)
+        await cluster.until("SELECT due_at IS NULL FROM trueup.workspaces WHERE workspace_id = $1", BYSTANDER)
+        in_time = await cluster.value("SELECT count(*) FROM chaos.writes WHERE request_id = $1", held[0].request_id)
+        logged = len(_bystander_syncs(worker))
+    finally:
+        stall.release()
+        for each in cluster.workers.values():
+            each.send_signal(signal.SIGCONT)
+
+    # The worker may have given up on its read before the freeze, and then it has nothing to say.
+    for _ in range(20):
+        await asyncio.sleep(0.25)
+        for sync in _bystander_syncs(worker)[logged:]:
+            late = sync["request_id"] == held[0].request_id and "error" not in sync and not in_time
+            return late and sync["outcome"] in ("refused_token", "changed", "unchanged")
+    return False
+
+
+def _bystander_syncs(worker):
+    return [entry for entry in log_entries(worker, BYSTANDER) if entry["event"] == "sync"]
+
+
+async def kill_gateway(cluster, chance):
+    cluster.gateway.kill()
+    cluster.add_gateway()
+    await cluster.gateway.ready()
+
+
+async def thin_events(cluster, chance):
+    cluster.webhooks.thin = True
+    sent = len(cluster.webhooks.deliveries)
+    await _last(chance, lambda: any(each.status == 200 for each in cluster.webhooks.deliveries[sent + 50 :]))
+    cluster.webhooks.thin = False
+
+
+async def crash_postgres(cluster, chance):
+    await _crash(cluster.postgres, chance)
+
+
+async def crash_kafka(cluster, chance):
+    await _crash(cluster.kafka, chance)
+
+
+async def _crash(server, chance):
+    await asyncio.to_thread(server.crash)
+    await asyncio.sleep(chance.uniform(0.2, 1.5))
+    starting = asyncio.ensure_future(asyncio.to_thread(server.start))
+    try:
+        await asyncio.shield(starting)
+    finally:
+        # A thread cannot be cancelled, and the clean-up must not start the same server beside it.
+        await starting
+
+
+async def delete_topic(cluster, chance):
+    async def deleted():
+        with contextlib.suppress(KafkaError):
+            return await cluster.delete_topic()
+
+    await until(deleted, "the topic to be deleted")
+
+
+async def stripe_stalls(cluster, chance):
+    """Some answers come late but in time, and some after the reader has given up."""
+    stall = cluster.faults.stall(None, when=_some(chance))
+    await _last(chance, lambda: stall.hits, LEASE_SECONDS)
+    stall.release()
+
+
+async def stripe_fails(cluster, chance):
+    await _lift(cluster.faults.fail(chance.choice((500, 502, 401)), when=_some(chance)), chance)
+
+
+async def stripe_garbles(cluster, chance):
+    await _lift(cluster.faults.garble(chance.choice(("empty", "cut", "html", "hang_up")), when=_some(chance)), chance)
+
+
+async def stripe_is_down(cluster, chance):
+    await _lift(cluster.faults.fail(503), chance)
+
+
+async def stripe_rate_limits(cluster, chance):
+    def refused():
+        return sum(count for (_, status), count in cluster.stripe.request_counts.items() if status == 429)
+
+    before, cluster.faults.rate_limit = refused(), 5
+    await _last(chance, lambda: refused() > before)
+    cluster.faults.rate_limit = None
+
+
+def _some(chance):
+    """A generator of its own, because how often it is drawn from depends on timing."""
+    dice = random.Random(chance.random())
+    return lambda _: dice.random() < 0.25
+
+
+async def _lift(fault, chance):
+    await _last(chance, lambda: fault.hits)
+    fault.clear()
+
+
+async def _last(chance, has_struck, longest=1.5):
+    await asyncio.sleep(chance.uniform(longest / 3, longest))
+    await until(has_struck, "a fault to strike")
+
+
+# Lanes run at the same time. The faults of one lane follow each other, in an order drawn from the seed.
+LANES = (
+    (kill_worker, freeze_worker, add_worker),
+    (kill_gateway, thin_events),
+    (crash_postgres,),
+    (crash_kafka, delete_topic),
+    (stripe_stalls, stripe_fails, stripe_garbles, stripe_is_down, stripe_rate_limits),
+)
+FAULTS = tuple(fault.__name__ for lane in LANES for fault in lane)

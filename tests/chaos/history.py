@@ -1,0 +1,86 @@
+"""What a run leaves for the checker. Times are seconds on the one clock that the sandbox and Postgres share."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Read:
+    """An answer of the sandbox. `at` is when it was computed, however late it arrived."""
+
+    customer: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Write:
+    """A committed change to a workspace's plan, sync time or link. Within a workspace, ids are in commit order."""
+
+    id: int
+    kind: str  # sync, confirmation (by a scan), link or unlink
+    workspace: str
+    customer: str | None
+    began: float  # its transaction
+    at: float
+    plan: str
+    seats: int | None
+    synced_at: float | None
+    synced_revision: int
+    request_id: str | None
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class Ack:
+    """The first 2xx for an event."""
+
+    event: str
+    customer: str
+    at: float
+    received_at: float | None  # None if Postgres does not have it
+    owner_known: bool = True  # False for a thin event whose customer had yet to be looked up
+
+
+@dataclass(frozen=True)
+class Promise:
+    """A revision that `request_sync` or `link_customer` returned."""
+
+    workspace: str
+    asked_at: float
+    revision: int
+
+
+@dataclass(frozen=True)
+class Race:
+    """Concurrent inserts into one workspace, with nothing else changing its rows meanwhile.
+
+    Each count was read in one snapshot with the id of the workspace's last write, which is 0 if it had none.
+    """
+
+    workspace: str
+    rows_before: int
+    write_before: int
+    rows_after: int
+    write_after: int
+    refused: int
+
+
+@dataclass(frozen=True)
+class Final:
+    """What the application sees at the end, and the customer that it last linked."""
+
+    workspace: str
+    customer: str
+    plan: str
+    limit: int
+
+
+@dataclass
+class History:
+    stripe: dict = field(default_factory=dict)  # customer: the sandbox's [(time, subscriptions)]
+    reads: dict[str, Read] = field(default_factory=dict)  # by request id
+    writes: list[Write] = field(default_factory=list)  # by id
+    acks: list[Ack] = field(default_factory=list)
+    promises: list[Promise] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    finals: list[Final] = field(default_factory=list)
+    never_happened: list[str] = field(default_factory=list)  # what the run waited for in vain

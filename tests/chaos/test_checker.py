@@ -1,0 +1,138 @@
+"""Each rule, on made-up histories: one that keeps it, and the ways to break it."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import pytest
+
+from tests.chaos import checker
+from tests.chaos.history import Ack, Final, History, Promise, Race, Read, Write
+from tests.chaos.removals import REMOVALS, without
+from tests.chaos.run import gaps
+
+
+def subscription(price, status="active", quantity=1):
+    return "sub", status, ((f"price_{price}", quantity),)
+
+
+UPGRADE = Write(1, "sync", "w", "cus", 13, 13, "team", 1, 11, 5, "req_paid", "webhook")
+DOWNGRADE = Write(2, "sync", "w", "cus", 23, 23, "free", None, 21, 9, "req_ended", "webhook")
+ACK = Ack("evt", "cus", at=20.6, received_at=20.5)
+
+
+def history(**changes):
+    """A customer who pays from time 10 to time 20, followed faithfully."""
+    faithful = History(
+        stripe={
+            "cus": [(0, ()), (10, (subscription("team_monthly"),)), (20, (subscription("team_monthly", "canceled"),))]
+        },
+        reads={"req_paid": Read("cus", 12), "req_ended": Read("cus", 22), "req_other": Read("cus_other", 22)},
+        writes=[UPGRADE, DOWNGRADE],
+        acks=[ACK],
+        promises=[Promise("w", 20.5, 8)],
+        finals=[Final("w", "cus", "free", 2)],
+    )
+    return replace(faithful, **changes)
+
+
+def after_the_upgrade(**changes):
+    return {"writes": [UPGRADE, replace(DOWNGRADE, **changes)]}
+
+
+LATE = replace(UPGRADE, id=3, began=30, at=30, synced_at=21, synced_revision=9)
+OVERTAKEN = replace(UPGRADE, began=20.7, at=20.7)
+CONFIRMED = replace(UPGRADE, id=2, kind="confirmation", at=25, synced_at=19)
+
+
+@pytest.mark.parametrize(
+    ("rule", "changes", "says"),
+    [
+        ("order", {"writes": [UPGRADE, DOWNGRADE, LATE]}, "stored a read of 12 over one of 22"),
+        ("order", {"writes": [UPGRADE, CONFIRMED, LATE]}, "over one of 19"),
+        ("order", after_the_upgrade(synced_at=5), "moved synced_at back"),
+        ("truth", after_the_upgrade(plan="team", seats=1), "never true"),
+        ("truth", {"writes": [replace(UPGRADE, seats=2)]}, "never true"),
+        ("truth", {"writes": [replace(UPGRADE, synced_at=8, at=9)]}, "never true"),
+        ("truth", {"writes": [UPGRADE, replace(CONFIRMED, synced_at=20.001)]}, "never true"),
+        ("truth", after_the_upgrade(synced_at=22.5), "dated after its read"),
+        ("truth", after_the_upgrade(request_id="req_other"), "no read of its customer"),
+        ("truth", after_the_upgrade(request_id="req_made_up"), "no read of its customer"),
+        ("truth", after_the_upgrade(kind="unlink", plan="team", synced_at=None), "no sync behind it"),
+        ("limits", {"races": [Race("w", 1, 0, 3, 0, 0)]}, "grew past"),
+        ("limits", {"races": [Race("w", 3, 1, 5, 2, 0)]}, "grew past"),
+        ("limits", {"races": [Race("w", 3, 2, 4, 2, 0)]}, "grew past"),
+        ("limits", {"races": [Race("w", 2, 1, 3, 1, refused=1)]}, "refused below"),
+        ("events", {"acks": [replace(ACK, received_at=None)]}, "not in Postgres"),
+        ("events", {"writes": [UPGRADE]}, "followed by no sync"),
+        ("events", after_the_upgrade(cause="sweep"), "followed by no sync"),
+        ("events", {"writes": [OVERTAKEN, DOWNGRADE]}, "wiped out"),
+        ("requests", {"promises": [Promise("w", 20.5, 10)]}, "never reached"),
+        ("requests", {"promises": [Promise("w", 22.5, 9)]}, "earlier read"),
+        ("convergence", {"finals": [Final("w", "cus", "team", 4)]}, "should have free"),
+        ("convergence", {"finals": [Final("w", "cus", "free", 4)]}, "a limit of 2"),
+        ("convergence", {"never_happened": ["the work to end"]}, "the work to end"),
+    ],
+)
+def test_a_broken_rule_is_found(rule, changes, says):
+    found = checker.check(history(**changes))
+    assert any(violation.rule == rule and says in violation.evidence for violation in found), found
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        pytest.param({}, id="the faithful history"),
+        pytest.param(
+            {"writes": [replace(OVERTAKEN, began=20.55), DOWNGRADE]}, id="a write under way at the acknowledgement"
+        ),
+        pytest.param(
+            {"writes": [OVERTAKEN, DOWNGRADE], "acks": [replace(ACK, owner_known=False)]}, id="an unresolved thin event"
+        ),
+        pytest.param({"acks": [replace(ACK, at=40)]}, id="a webhook for an event already caught up"),
+        pytest.param({"races": [Race("w", 1, 0, 2, 0, 3), Race("w", 2, 1, 4, 1, 2)]}, id="growth up to the limit"),
+        pytest.param({"races": [Race("w", 4, 2, 4, 2, refused=4)]}, id="rows kept after a downgrade"),
+        pytest.param({"races": [Race("w", 2, 1, 4, 2, refused=1)]}, id="a downgrade during a race"),
+        pytest.param(
+            {"writes": [UPGRADE, CONFIRMED, replace(DOWNGRADE, id=3, began=26, at=26)]},
+            id="a scan confirming what was true at its start",
+        ),
+    ],
+)
+def test_what_is_allowed_passes(changes):
+    assert checker.check(history(**changes)) == []
+
+
+@pytest.mark.parametrize(
+    ("subscriptions", "expected"),
+    [
+        ([subscription("team_yearly", "trialing", 2)], ("team", 2)),
+        ([subscription("team_yearly", "past_due"), subscription("unlisted")], ("free", None)),
+        (
+            [subscription("team_yearly"), subscription("business", quantity=2), subscription("business")],
+            ("business", 3),
+        ),
+        ([subscription("business", "canceled"), subscription("team_monthly")], ("team", 1)),
+    ],
+)
+def test_the_checkers_own_policy(subscriptions, expected):
+    assert checker.granted(subscriptions) == expected
+
+
+def test_a_seed_that_exercised_too_little_does_not_pass():
+    faults = ["crash_kafka", "freeze_worker"]
+    counts = defaultdict(lambda: 1000)
+    assert gaps(counts, Counter(faults), 1000, faults) == []
+    counts |= {"inserts refused": 0, "writes refused by token": 0, "events": 999, "events acknowledged": 5}
+    assert gaps(counts, Counter(["freeze_worker"]), 1000, faults) == [
+        "no inserts refused",
+        "no writes refused by token",
+        "no crash_kafka",
+        "too few events",
+        "most events never acknowledged",
+    ]
+
+
+@pytest.mark.parametrize("safeguard", REMOVALS)
+def test_a_removal_that_finds_nothing_to_remove_says_so(safeguard):
+    with pytest.raises(LookupError, match="0 matches"):
+        without(safeguard, "CREATE FUNCTION rewritten() RETURNS void")

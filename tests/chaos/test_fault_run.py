@@ -1,0 +1,29 @@
+"""Short fault runs. They crash the session's servers, and leave them running again."""
+
+import pytest
+
+from tests.chaos import takeover
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import run_seed
+
+
+async def test_every_fault_and_no_violation(postgres, kafka, tmp_path):
+    outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=2500)
+    assert outcome.violations == [], f"the logs are in {tmp_path}"
+    assert outcome.gaps == []
+    assert set(outcome.faults) == set(FAULTS)
+
+
+@pytest.mark.parametrize(
+    ("safeguard", "faults", "rule"),
+    [("token", ["freeze_worker"], "order"), ("revision", [], "events"), ("guard", [], "limits")],
+)
+async def test_a_removed_safeguard_is_caught(postgres, kafka, tmp_path, safeguard, faults, rule):
+    outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=1500, faults=faults, removed=safeguard)
+    assert rule in {violation.rule for violation in outcome.violations}
+
+
+async def test_a_killed_workers_claims_and_partitions_are_taken_over(postgres, kafka, tmp_path):
+    took = await takeover.measure(postgres, kafka, tmp_path, 1, TRUEUP_LEASE_SECONDS=15, TRUEUP_STRIPE_RATE=1000)
+    assert took.claims
+    assert len(took.webhooks) == takeover.WEBHOOKS

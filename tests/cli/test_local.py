@@ -1,0 +1,87 @@
+"""`demo` and `dev`, as someone new runs them."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+import asyncpg
+import pytest
+
+from tests.harness import until
+from trueup.local.ports import free_port, is_free
+from trueup.local.process import Child
+from trueup.local.service import environment
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("source", "flags"), [("wheel", ["--kafka"]), ("git", [])])
+def test_the_demo_passes_from_an_installed_package_and_leaves_nothing(tmp_path, source, flags):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    elif shutil.which("git") and (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    # The new environment borrows the libraries, but not the link to the checkout: that is a .pth file among them.
+    env, scratch = tmp_path / "env", tmp_path / "scratch"
+    run(sys.executable, "-m", "venv", "--without-pip", env)
+    run(sys.executable, "-m", "pip", "--python", env / "bin/python", "install", "--no-deps", package)
+    (next(env.glob("lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    assert str(env) in run(env / "bin/python", "-c", "import tables; print(tables.__file__)", cwd=tmp_path)
+
+    scratch.mkdir()
+    story = run(env / "bin/trueup", "demo", *flags, cwd=tmp_path, env=environment({"TMPDIR": scratch}))
+    assert "All 7 steps ended as they should." in story
+    assert f"wake-ups from the {'Kafka topic' if flags else 'in-process channel'}" in story
+    assert list(scratch.iterdir()) == []
+    assert str(scratch) not in run("ps", "-e", "-ww", "-o", "args")
+
+
+async def dev(folder, *flags):
+    env = environment({"TRUEUP_PORT": free_port(), "TRUEUP_ADMIN_PORT": free_port()})
+    command = [sys.executable, "-m", "trueup", "dev", "--data-dir", os.fspath(folder / "data"), *flags]
+    child = Child("trueup dev", command, log=folder / "dev.log", env=env)
+    await until(lambda: (folder / "data/env").exists() or not child.running)
+    assert child.running, child.output()
+    return child, dict(line.split("=", 1) for line in (folder / "data/env").read_text().splitlines())
+
+
+async def test_dev_syncs_and_keeps_its_data_and_infra_only_starts_just_the_servers(tmp_path):
+    child, env = await dev(tmp_path)
+    with child:
+        auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
+        async with aiohttp.ClientSession(env["STRIPE_API_BASE"], headers=auth, raise_for_status=True) as stripe:
+            customer = (await (await stripe.post("/v1/customers")).json())["id"]
+            sql = await asyncpg.connect(env["DATABASE_URL"])
+            await sql.execute("SELECT trueup.link_customer('w', $1)", customer)
+            await until(lambda: sql.fetchval("SELECT synced_at FROM trueup.entitlements"))
+            await stripe.post("/v1/subscriptions", data={"customer": customer, "items[0][price]": "price_team_monthly"})
+        await until(lambda: sql.fetchval("SELECT effective_plan = 'team' FROM trueup.entitlements"))
+        await sql.close()
+        assert await asyncio.to_thread(child.stop) == 0
+
+    child, env = await dev(tmp_path, "--infra-only", "--kafka")
+    with child:
+        sql = await asyncpg.connect(env["DATABASE_URL"])
+        assert await sql.fetchval("SELECT effective_plan FROM trueup.entitlements") == "team"
+        await sql.close()
+        addresses = env["DATABASE_URL"], env["STRIPE_API_BASE"], "//" + env["KAFKA_BOOTSTRAP_SERVERS"]
+        ports = [urlsplit(address).port for address in addresses]
+        assert [is_free(port) for port in (*ports, int(env["TRUEUP_PORT"]))] == [False, False, False, True]
+        assert await asyncio.to_thread(child.stop) == 0
+    assert all(map(is_free, ports))
+    assert not (tmp_path / "data/env").exists()

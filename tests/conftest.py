@@ -1,0 +1,111 @@
+"""Real servers, once for each pytest process, and a database and a sandbox of its own for each test."""
+
+import contextlib
+import os
+from pathlib import Path
+from uuid import uuid4
+
+import asyncpg
+import pytest
+from hypothesis import settings
+
+from billing.settings import Settings
+from tables import plans, schema
+from tables.database import Database
+from tests.harness import Stack
+from trueup.local.kafka import Kafka
+from trueup.local.postgres import Postgres
+from trueup.local.stack import EXAMPLE_CATALOGUE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipping is not allowed here: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_settings():
+    """No test may see the developer's own database, key or broker."""
+    with pytest.MonkeyPatch.context() as patch:
+        for field in Settings.model_fields.values():
+            patch.delenv(field.validation_alias, raising=False)
+            patch.delenv(f"{field.validation_alias}_FILE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not (folder := os.environ.get("STRIPE_SAMPLES_DIR")):
+        pytest.skip("STRIPE_SAMPLES_DIR does not name a folder of Stripe's sample objects and events")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("kafka"), secure=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+async def template(postgres):
+    """The database `trueup`, migrated and with the example catalogue. Tests get copies."""
+    async with Database(Settings(DATABASE_URL=postgres.url)) as db:
+        await schema.migrate(db)
+        await plans.apply(db, EXAMPLE_CATALOGUE)
+    return "trueup"
+
+
+@pytest.fixture(scope="session")
+def new_stack(postgres, template, tmp_path_factory):
+    @contextlib.asynccontextmanager
+    async def create(*, migrated=True):
+        name, server = f"test_{uuid4().hex[:12]}", postgres.url.removesuffix("trueup")
+
+        async def administer(statement):
+            connection = await asyncpg.connect(postgres.superuser_url.removesuffix("trueup") + "postgres")
+            await connection.execute(statement)
+            await connection.close()
+
+        await administer(f"CREATE DATABASE {name} OWNER trueup TEMPLATE {template if migrated else 'template0'}")
+        try:
+            async with Stack(server + name, tmp_path_factory.mktemp("stack")) as stack:
+                yield stack
+        finally:
+            await administer(f"DROP DATABASE {name} WITH (FORCE)")
+
+    return create
+
+
+@pytest.fixture
+async def stack(new_stack):
+    async with new_stack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def bare_stack(new_stack):
+    """With an empty database."""
+    async with new_stack(migrated=False) as stack:
+        yield stack
+
+
+@pytest.fixture
+def kafka_stack(kafka, stack):
+    stack.use_kafka(kafka)
+    return stack

@@ -1,0 +1,306 @@
+# For each alert, situations in which it fires and ones in which it stays quiet. test_alerts.py hands them to promtool.
+#
+# `series` are in promtool's notation, one sample a minute. A bare number holds for the whole case. Two processes
+# report each series, unless it names its instance. `at` is when to look, and `summary` what the alert then says.
+
+TrueupLapseApproaching:
+  fires:
+    with just under a day left:
+      series: { next_lapse_seconds: 86340, freshness_seconds: 259200 }
+      at: 2m
+      summary: A paid workspace drops to free limits in 23h 59m 0s unless it syncs.
+    with under a third of a short window left:
+      series: { next_lapse_seconds: 7140, freshness_seconds: 21600 }
+      at: 2m
+      summary: A paid workspace drops to free limits in 1h 59m 0s unless it syncs.
+    when an extension is about to end:
+      series: { next_lapse_seconds: 3600, freshness_extension_seconds: 3600, freshness_seconds: 259200 }
+      at: 2m
+      summary: A paid workspace drops to free limits in 1h 0m 0s unless it syncs.
+  quiet:
+    with just over a day left:
+      series: { next_lapse_seconds: 86460, freshness_seconds: 259200 }
+    with a healthy window of two hours:
+      series: { next_lapse_seconds: 3500, freshness_seconds: 7200 }
+    with five days left of thirty:
+      series: { next_lapse_seconds: 432000, freshness_seconds: 2592000 }
+    while an extension covers old syncs:
+      series: { next_lapse_seconds: 172800, oldest_paid_sync_age_seconds: 255600, freshness_seconds: 259200 }
+
+TrueupPlansLapsed:
+  fires:
+    at once for one workspace, counted once:
+      series: { lapsed_workspaces: 0 1 }
+      at: 1m
+      summary: "Paid workspaces that have free limits because their sync is too old: 1."
+  quiet:
+    while an extension covers old syncs:
+      series: { lapsed_workspaces: 0, 'paid_workspaces_older_than{hours="72"}': 9 }
+
+TrueupWorkStalled:
+  fires:
+    when a webhook waits, although other syncs land:
+      series:
+        oldest_unfinished_seconds{priority="urgent"}: 0+60x20
+        syncs_total{outcome="changed"}: 0+60x20
+      at: 11m
+      summary: A workspace has waited 11m 0s for its sync.
+    when background work waits and no sync lands:
+      series:
+        oldest_unfinished_seconds{priority="background"}: 0+60x30
+        syncs_total{outcome="unchanged"}: 500
+        syncs_total{outcome="deferred"}: 0+5x30
+      at: 21m
+      summary: A workspace has waited 21m 0s for its sync.
+  quiet:
+    while one workspace uses up its retries:
+      series: { 'oldest_unfinished_seconds{priority="urgent"}': 0+60x7 0x20 }
+      at: 7m
+    while a long import moves:
+      series:
+        oldest_unfinished_seconds{priority="background"}: 0+60x180
+        syncs_total{outcome="unchanged"}: 0+600x180
+
+TrueupNoWorkers:
+  fires:
+    after five minutes:
+      series: { workers_alive: 2 0x10 }
+      at: 6m
+      summary: No worker is alive, so nothing syncs.
+  quiet:
+    during a restart:
+      series: { workers_alive: 2 0 0 0 2 }
+      at: 3m
+    with one worker left:
+      series: { workers_alive: 1 }
+
+TrueupKeyRejected:
+  fires:
+    when reads have stopped:
+      series: { 'stripe_outage{kind="key_rejected"}': 1 }
+      at: 5m
+      summary: Stripe rejects the API key.
+    when one worker has the old key:
+      series:
+        stripe_outage{kind="key_rejected"}: 0
+        stripe_requests_total{instance="a", endpoint="subscriptions", outcome="key_rejected"}: 0+2x10
+      at: 6m
+      summary: Stripe rejects the API key.
+  quiet:
+    when Stripe is down:
+      series: { 'stripe_outage{kind="key_rejected"}': 0, 'stripe_outage{kind="unavailable"}': 1 }
+    after a few refusals during a rotation:
+      series: { 'stripe_requests_total{endpoint="subscriptions", outcome="key_rejected"}': 0 3x10 }
+      at: 6m
+    when the key only may not list events:
+      series: { 'stripe_requests_total{endpoint="events", outcome="key_rejected"}': 0+2x180 }
+
+TrueupDowngradeWave:
+  fires:
+    past a twentieth of the payers:
+      series: { downgrades_last_hour: 51, paid_workspaces: 1000 }
+      at: 0m
+      summary: 51 downgrades in the last hour, more than 5% of paid workspaces.
+    when a small account loses every payer:
+      series: { downgrades_last_hour: 5, paid_workspaces: 0 }
+      at: 0m
+      summary: 5 downgrades in the last hour, more than 5% of paid workspaces.
+  quiet:
+    for the churn of a large account:
+      series: { downgrades_last_hour: 50, paid_workspaces: 1000 }
+    for a few in a small account:
+      series: { downgrades_last_hour: 4, paid_workspaces: 10 }
+
+TrueupMetricsAbsent:
+  fires:
+    when nothing was ever scraped:
+      series: {}
+      at: 5m
+      labels: { job: trueup }
+      summary: No process reports trueup's figures, so a lapse would go unseen.
+    when every process has withdrawn the figures:
+      series: { next_lapse_seconds: 259200 stale, figures_up: 1 0x10 }
+      at: 6m
+      labels: { job: trueup }
+      summary: No process reports trueup's figures, so a lapse would go unseen.
+  quiet:
+    while one process reports them:
+      series: { 'next_lapse_seconds{instance="a"}': 259200 stale, 'next_lapse_seconds{instance="b"}': 259200 }
+    during a short failover:
+      series: { next_lapse_seconds: 259200 stale _ _ 259200 }
+      at: 3m
+
+TrueupMetricsFrozen:
+  fires:
+    when the cache is not renewed:
+      series: { figures_age_seconds: 0+60x10 }
+      at: 8m
+      summary: trueup's figures have stopped changing, so a lapse would go unseen.
+    when an old page is served:
+      series: { figures_age_seconds: 0, 'timer_age_seconds{timer="prune"}': 0+60x5 300x20 }
+      at: 15m
+      summary: trueup's figures have stopped changing, so a lapse would go unseen.
+  quiet:
+    when every scrape renews the cache:
+      series: { figures_age_seconds: 0, 'timer_age_seconds{timer="prune"}': 0+60x180 }
+    with the slowest cache:
+      series: { figures_age_seconds: 30, 'timer_age_seconds{timer="prune"}': 0+60x180 }
+
+TrueupSyncLagging:
+  fires:
+    past half of the window, even under an extension:
+      series: { oldest_paid_sync_age_seconds: 133200, freshness_seconds: 259200, freshness_extension_seconds: 604800 }
+      at: 15m
+      summary: A paid workspace was last synced 1d 13h 0m 0s ago.
+  quiet:
+    at the same age in a longer window:
+      series: { oldest_paid_sync_age_seconds: 133200, freshness_seconds: 604800 }
+
+TrueupStuckWorkspaces:
+  fires:
+    for one workspace, counted once:
+      series: { stuck_workspaces: 1 }
+      at: 15m
+      summary: "Workspaces that have failed 8 syncs in a row: 1."
+  quiet:
+    while retries go on:
+      series: { stuck_workspaces: 0, 'failing_workspaces{kind="timeout"}': 3 }
+
+TrueupUnknownPrices:
+  fires:
+    when a sync finds one:
+      series: { unknown_price_workspaces: 1, unknown_prices: 0 }
+      at: 15m
+      summary: Somebody pays a price that is in no plan, and gets nothing for it.
+    when a scan finds one:
+      series: { unknown_price_workspaces: 0, unknown_prices: 1 }
+      at: 15m
+      summary: Somebody pays a price that is in no plan, and gets nothing for it.
+  quiet:
+    with none:
+      series: { unknown_price_workspaces: 0, unknown_prices: 0 }
+
+TrueupUnlinkedPayers:
+  fires:
+    after an hour:
+      series: { unlinked_payers: 3 }
+      at: 1h
+      summary: "Paying customers that are linked to no workspace: 3."
+  quiet:
+    when the link comes a little after the payment:
+      series: { unlinked_payers: 1x20 0x160 }
+      at: 20m
+    with none:
+      series: { unlinked_payers: 0 }
+
+TrueupSignatureFailures:
+  fires:
+    when the secret is wrong:
+      series: { 'webhooks_total{outcome="bad_signature"}': 0+1x60, 'webhooks_total{outcome="accepted"}': 900 }
+      at: 20m
+      summary: More than a tenth of the last hour's webhooks had a bad signature.
+    when one gateway of two has the wrong secret:
+      series:
+        webhooks_total{instance="a", outcome="bad_signature"}: 0+5x60
+        webhooks_total{instance="b", outcome="accepted"}: 0+5x60
+      at: 20m
+      summary: More than a tenth of the last hour's webhooks had a bad signature.
+  quiet:
+    for a stray request to an idle gateway:
+      series: { 'webhooks_total{instance="a", outcome="bad_signature"}': 0 1x60 }
+      at: 30m
+    for a trickle among good webhooks:
+      series: { 'webhooks_total{outcome="bad_signature"}': 0+1x180, 'webhooks_total{outcome="accepted"}': 0+20x180 }
+
+TrueupReadBudget:
+  fires:
+    when two workers together read 18 a second of 20:
+      series:
+        stripe_requests_total{endpoint="subscriptions", outcome="ok"}: 0+540x90
+        stripe_budget{rate="configured"}: 20
+      at: 80m
+      summary: Reads of Stripe have taken more than 80% of TRUEUP_STRIPE_RATE for an hour.
+  quiet:
+    at 15 a second:
+      series:
+        stripe_requests_total{endpoint="subscriptions", outcome="ok"}: 0+450x180
+        stripe_budget{rate="configured"}: 20
+    for half an hour at the full rate:
+      series:
+        stripe_requests_total{endpoint="subscriptions", outcome="ok"}: 0+600x30
+        stripe_budget{rate="configured"}: 20
+      at: 30m
+
+TrueupRateLimited:
+  fires:
+    when the 429s go on:
+      series: { 'stripe_requests_total{endpoint="subscriptions", outcome="rate_limited"}': 0+1x40 }
+      at: 31m
+      summary: Stripe has kept answering 429 for half an hour.
+  quiet:
+    after one burst:
+      series: { 'stripe_requests_total{endpoint="subscriptions", outcome="rate_limited"}': 0 50x40 }
+      at: 31m
+
+TrueupWithoutKafka:
+  fires:
+    when the broker is away:
+      series: { kafka_configured: 1, kafka_connected: 0 }
+      at: 10m
+      summary: "Processes that are running without Kafka: 2."
+    when one process was given no broker:
+      series:
+        kafka_configured{instance="a"}: 1
+        kafka_connected{instance="a"}: 1
+        kafka_configured{instance="b"}: 0
+        kafka_connected{instance="b"}: 0
+      at: 10m
+      summary: "Processes that are running without Kafka: 1."
+  quiet:
+    when connected:
+      series: { kafka_configured: 1, kafka_connected: 1 }
+    where Kafka is not used:
+      series: { kafka_configured: 0, kafka_connected: 0 }
+    while a broker restarts:
+      series: { kafka_configured: 1, kafka_connected: 1 0x4 1x10 }
+      at: 5m
+
+TrueupJobFailing:
+  fires:
+    when one job only fails:
+      series:
+        timer_runs_total{timer="catch_up", outcome="failed"}: 0+1x60
+        timer_runs_total{timer="catch_up", outcome="ok"}: 0
+        timer_runs_total{timer="sweep", outcome="ok"}: 0+1x60
+      at: 31m
+      labels: { timer: catch_up }
+      summary: The catch_up job fails, and has not succeeded for two hours.
+  quiet:
+    when another worker's run succeeds:
+      series:
+        timer_runs_total{instance="a", timer="scan", outcome="failed"}: 0+1x180
+        timer_runs_total{instance="b", timer="scan", outcome="ok"}: 0+1x180
+    for a job that is turned off:
+      series:
+        timer_runs_total{timer="scan", outcome="failed"}: 0
+        timer_runs_total{timer="scan", outcome="ok"}: 0
+        timer_age_seconds{timer="scan"}: 900000+60x180
+
+TrueupProcessDown:
+  fires:
+    when one cannot be scraped:
+      series: { 'up{instance="a"}': 0, 'up{instance="b"}': 1 }
+      at: 10m
+      labels: { job: trueup, instance: a }
+      summary: a cannot be scraped, or cannot read Postgres.
+    when one cannot read Postgres:
+      series: { up: 1, 'figures_up{instance="a"}': 1, 'figures_up{instance="b"}': 0 }
+      at: 10m
+      labels: { job: trueup, instance: b }
+      summary: b cannot be scraped, or cannot read Postgres.
+  quiet:
+    when all are well:
+      series: { up: 1, figures_up: 1 }
+    during a restart:
+      series: { up: 1 0 0 1 }
+      at: 2m

@@ -1,0 +1,358 @@
+"""A staged incident on a gateway, two workers and Kafka, with what the dashboards and alerts must say at each step.
+
+Hours pass by moving times back in Postgres. Everything else happens as it would in production.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from urllib.parse import urlsplit
+
+import asyncpg
+from aiokafka import AIOKafkaProducer
+from prometheus_client.parser import text_string_to_metric_families
+from pytest import approx  # noqa: PT013
+
+from billing.metrics import FIGURES
+from tests.dashboards.boards import panels
+from tests.dashboards.prometheus import NOTHING, RATE_SECONDS, Between, Prometheus
+from tests.harness import until
+
+HOUR = 3600
+W = [f"w{number}" for number in range(60)]
+CANCELLED, SWEPT, SCANNED, STUCK, PAID = W[:6], W[6:8], W[8], W[9], W[9:]
+OLDEST, OLDER = PAID[-10:], PAID[-25:-10]
+LATE = PAID[1:4]
+UNMENDED = ("DowngradeWave", "UnknownPrices", "UnlinkedPayers", "SignatureFailures")
+LINGERING = ("StuckWorkspaces", *UNMENDED)
+# Refusals of the key stay in that rule's window for three minutes, which is too short for it to fire.
+FADING = ("KeyRejected",)
+FLOOD = 30_000
+STRIPE_LATENCY = 0.06
+
+
+def hours(count):
+    """Give or take the time that the run itself lasts."""
+    return approx(count * HOUR, abs=600)
+
+
+def about(count):
+    """Prometheus stretches an increase by up to one and a half scrapes."""
+    return approx(count, rel=0.1)
+
+
+def rates(**counts):
+    return {legend: about(count / RATE_SECONDS) for legend, count in counts.items()}
+
+
+def panels_of_figures():
+    names = [f"trueup_{figure.name}{{" for figure in FIGURES]
+    return [title for title, panel in panels().items() if any(name in str(panel["targets"]) for name in names)]
+
+
+@contextlib.asynccontextmanager
+async def staged(stack, kafka):
+    stack.use_kafka(kafka)
+    stack.settings["TRUEUP_SCAN_SECONDS"] = HOUR
+    services = {name: stack.spawn(name.partition("-")[0]) for name in ("gateway", "worker-1", "worker-2")}
+    with Prometheus(stack.folder, services) as prometheus:
+        incident = Incident(stack, prometheus, *services.values())
+        for server in (*services.values(), prometheus):
+            await server.ready()
+        await stack.consuming(*incident.workers)
+        yield incident
+
+
+class Incident:
+    def __init__(self, stack, prometheus, gateway, *workers):
+        self.stack, self.prometheus, self.gateway, self.workers = stack, prometheus, gateway, workers
+        self.shows, self.alerts = prometheus.shows, prometheus.alerts
+        self.marks = {}
+
+    async def healthy(self):
+        stack = self.stack
+        # Counters must be scraped at zero before they move.
+        await self.reported_by(3, "trueup_linked_workspaces", 0)
+        await self.shows({"Webhook to row, p99": NOTHING, "First paid plan lapses in": 72 * HOUR})
+        stack.faults.latency = STRIPE_LATENCY
+        await stack.add(*W)
+        await stack.settle()
+        await self.recount()
+        await self.shows(
+            {
+                "Paid workspaces by sync age": {"all paid": 60},
+                "First paid plan lapses in": hours(72),
+                "Lapsed now": 0,
+                "Stuck workspaces": 0,
+                "Stripe reads stopped": 0,
+                "Workers alive": 2,
+                "Processes cut off from Kafka": {"cut off": 0},
+            }
+        )
+        await self.alerts()
+
+    async def small_troubles(self):
+        stack, account = self.stack, self.stack.account
+        stack.webhooks.hold()
+        for workspace in CANCELLED:
+            account.cancel_subscription(f"sub_{workspace}")
+        events = stack.webhooks.take()
+        for event in (*events, *events[:2]):
+            await stack.webhooks.deliver(event)
+        stack.webhooks.resume()
+        for _ in range(4):
+            await stack.post(b"{}", {"Stripe-Signature": "t=1,v1=00"})
+        account.create_subscription(account.create_customer("cus_of_nobody"))
+        await stack.add("odd", prices=["price_in_no_plan"])
+
+        # A second event overtakes the read of the first.
+        stall = stack.faults.stall(customer=f"cus_{LATE[0]}")
+        account.update_subscription(f"sub_{LATE[0]}", quantity=2)
+        await stall.reached()
+        account.update_subscription(f"sub_{LATE[0]}", quantity=3)
+        await stack.webhooks.idle()
+        stall.release()
+
+        with account.quietly():
+            for workspace in (*SWEPT, SCANNED):
+                account.cancel_subscription(f"sub_{workspace}")
+        await stack.age(*SWEPT, hours=2)
+        await stack.until("SELECT count(*) = 2 FROM trueup.history WHERE cause = 'sweep'")
+        await stack.settle()
+        await stack.sql.execute("UPDATE trueup.timers SET started_at = NULL WHERE name = 'scan'")
+        await stack.until("SELECT count(*) = 1 FROM trueup.history WHERE cause = 'scan'")
+
+        stack.faults.fail(500, customer=f"cus_{STUCK}")
+        await stack.sql.execute("UPDATE trueup.workspaces SET failures = 7 WHERE workspace_id = $1", STUCK)
+        await stack.sql.execute("SELECT trueup.request_sync($1)", STUCK)
+        await stack.settle()
+        await self.recount()
+        await self.shows(
+            {
+                "Stuck workspaces": 1,
+                "Failing workspaces by error": {"unavailable": 1},
+                "Downgrades, last hour": 9,
+                "On an unknown price": 1,
+                "Unlinked payers": 1,
+                "Paid workspaces by sync age": {"all paid": 51},
+            }
+        )
+        await self.reported_by(3, "trueup_downgrades_last_hour", 9)
+        await self.alerts(*LINGERING)
+
+    async def key_rejected(self):
+        stack = self.stack
+        self.marks["key rejected"] = time.time()
+        stack.faults.fail(401)
+        for workspace in LATE:
+            stack.account.update_subscription(f"sub_{workspace}", quantity=5)
+        await stack.webhooks.idle()
+        await self.shows({"Stripe reads stopped": 1, "Workspaces waiting": {"urgent": 3}})
+        await self.alerts("KeyRejected", *LINGERING)
+
+        await self.hours_pass(2, oldest=2, past=(51, 0, 0, 0, 0, 0))
+        # The sweep must have asked for the rest before more hours pass, or their wait would depend on when it ran.
+        await self.shows({"Workspaces waiting": {"urgent": 3, "background": 57}})
+        await stack.age(*OLDEST, hours=24)
+        await stack.age(*OLDER, hours=12)
+        await self.hours_pass(11, oldest=37, past=(51, 51, 25, 0, 0, 0))
+        await self.hours_pass(12, oldest=49, past=(51, 51, 51, 10, 0, 0))
+        # The page comes with 23 hours in hand, while every plan still holds.
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching", *LINGERING)
+        assert (await stack.plans())["team"] == 51
+        await self.hours_pass(18, oldest=67, past=(51, 51, 51, 25, 10, 0))
+        await self.hours_pass(6, oldest=73, past=(51, 51, 51, 51, 10, 10))
+        await self.shows(
+            {
+                "Lapsed now": 10,
+                "Oldest urgent work": hours(49),
+                "Oldest unfinished work": {"urgent": hours(49), "background": hours(47)},
+            }
+        )
+        assert (await stack.plans())["team"] == 41
+        await self.reported_by(3, "trueup_lapsed_workspaces", 10)
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching", "PlansLapsed", *LINGERING)
+
+    async def extended(self):
+        assert (await self.stack.cli("extend", "--until", "48h", "--reason", "the key is rejected")).code == 0
+        self.marks["trueup extend"] = time.time()
+        await self.shows({"Lapsed now": 0, "Extension left": hours(48), "First paid plan lapses in": hours(48)})
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", *LINGERING)
+
+    async def recovered(self):
+        stack = self.stack
+        self.marks["key accepted"] = time.time()
+        stack.faults.clear()
+        await stack.sql.execute("SELECT trueup.request_sync($1)", STUCK)
+        await stack.settle()
+        await self.shows(
+            {
+                "First paid plan lapses in": hours(72),
+                "Paid workspaces by sync age": {"all paid": 51},
+                "Stuck workspaces": 0,
+                "Stripe reads stopped": 0,
+                "Oldest unfinished work": {"urgent": 0, "background": 0},
+            }
+        )
+
+    async def counters_add_up(self):
+        """Against what was staged or what the sandbox saw, and else against the processes' own pages."""
+        reads = self.stack.reads()
+        rejected = Counter(read.status for read in reads)[401]
+        routes = {route: await self.total("trueup_wakeups_total", route=route) for route in ("topic", "direct")}
+        others = {name: await self.total("trueup_syncs_total", outcome=name) for name in ("unchanged", "deferred")}
+        await self.shows(
+            {
+                "Drift found in the past hour": {"sweep": 2, "scan": 1},
+                "Webhooks answered 2xx": rates(accepted=11, duplicate=2, unlinked=1),
+                "Webhooks refused in 5 minutes": {"bad_signature": 4},
+                "Writes refused in 5 minutes": {"revision": 1},
+                "Syncs by outcome": rates(changed=60 + 9, refused=1, failed=1, **others),
+                "Wake-ups by route": rates(**routes),
+                "Stripe errors in 5 minutes": {"unavailable": 1, "key_rejected": about(rejected)},
+                "Stripe reads by endpoint": rates(subscriptions=len(reads)),
+                "Read budget": {"allowed": 1, **rates(used=len(reads) / self.stack.settings["TRUEUP_STRIPE_RATE"])},
+                # Three webhooks of ten waited for longer than the highest bucket.
+                "Webhook to row, p99": 1800,
+                "Webhook to row": await self.quantiles("trueup_webhook_to_row_seconds") | {"p99": 1800},
+                "Time to answer a webhook": await self.quantiles("trueup_webhook_seconds"),
+                "Stripe latency": await self.quantiles("trueup_stripe_request_seconds"),
+            }
+        )
+        await self.stack.sql.execute(
+            "UPDATE trueup.timers SET succeeded_at = now() - interval '3h' WHERE name = 'scan'"
+        )
+        recent = dict.fromkeys(("sweep", "catch_up", "prune"), Between(0, HOUR))
+        await self.shows({"Time since each job succeeded": recent | {"scan": hours(3)}})
+
+    async def flooded_partition(self):
+        idle = {f"partition {number}": 0 for number in range(4)}
+        await self.shows({"Kafka lag by partition": idle})
+        settings = self.stack.settings
+
+        async def flood(producer):
+            """Wake-ups for a workspace with no work, in rounds, until a scrape has caught the worker behind."""
+            while True:
+                taken = await self.total("trueup_records_total")
+                for _ in range(FLOOD):
+                    await producer.send(settings["TRUEUP_TOPIC"], key=b"w0", partition=2)
+                await until(lambda taken=taken: self.has_taken(taken + FLOOD), "the workers to take the flood in")
+
+        async with AIOKafkaProducer(bootstrap_servers=settings["KAFKA_BOOTSTRAP_SERVERS"]) as producer:
+            flooding = asyncio.create_task(flood(producer))
+            try:
+                await self.shows({"Kafka lag by partition": idle | {"partition 2": Between(1, FLOOD)}})
+            finally:
+                flooding.cancel()
+        await self.shows({"Kafka lag by partition": idle})
+
+    async def figures_held(self):
+        """A transaction left open by hand holds the cache, and a table that the workers poll."""
+        connection = await self.stack.connect()
+        async with connection.transaction():
+            await connection.execute("LOCK trueup.lookups")
+            # It must not expire before it is locked, or a scrape could renew it in between.
+            await self.stack.sql.execute(
+                "UPDATE trueup.figures_cache SET computed_at = now() - interval '1h', expires_at = 'infinity'"
+            )
+            await connection.execute("UPDATE trueup.figures_cache SET expires_at = now()")
+            blocked = Between(1 / 8, 1)
+            await self.shows(
+                {
+                    "Age of these figures": hours(1),
+                    "Database pool in use": {"gateway": 0, "worker-1": blocked, "worker-2": blocked},
+                }
+            )
+            await self.alerts("MetricsFrozen", *UNMENDED, maybe=FADING)
+        await self.shows({"Age of these figures": hours(0)})
+
+    async def workers_gone(self):
+        """No worker collects the figures, so they go on moving, at the same values, with a gateway alone."""
+        await asyncio.gather(*(asyncio.to_thread(worker.stop) for worker in self.workers))
+        await self.stack.sql.execute("UPDATE trueup.config SET extended_until = NULL")
+        await self.stack.age(hours=80)
+        await self.reported_by(1, "trueup_lapsed_workspaces", 51)
+        await self.shows(
+            {
+                "Workers alive": 0,
+                "Lapsed now": 51,
+                "First paid plan lapses in": 0,
+                "Downgrades, last hour": 9,
+                "Kafka lag by partition": NOTHING,
+            }
+        )
+        await self.alerts("NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging", *UNMENDED, maybe=FADING)
+
+    async def postgres_gone(self, postgres):
+        """Every panel of figures goes blank rather than keep its last value, and comes back with Postgres."""
+        name = urlsplit(self.stack.url).path[1:]
+        admin = await asyncpg.connect(postgres.superuser_url.removesuffix("trueup") + "postgres")
+        try:
+            await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            await admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name)
+            await self.shows(dict.fromkeys(panels_of_figures(), NOTHING))
+            await self.alerts("MetricsAbsent", "ProcessDown", "SignatureFailures", maybe=FADING)
+            errors = {"gateway": Between(1), "worker-1": Between(0), "worker-2": Between(0)}
+            await self.shows({"Database errors in 5 minutes": errors})
+        finally:
+            await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+            await admin.close()
+        await self.shows({"Lapsed now": 51})
+
+    async def kafka_misconfigured(self, kafka):
+        """The gateway comes back with the broker's TLS port and no TLS settings."""
+        self.gateway.kill()
+        port = urlsplit(self.gateway.admin_url).port
+        await self.stack.start(
+            "gateway", TRUEUP_ADMIN_PORT=port, KAFKA_BOOTSTRAP_SERVERS=kafka.secure_bootstrap_servers
+        )
+        await self.shows({"Processes cut off from Kafka": {"cut off": 1}})
+        await self.alerts(
+            "WithoutKafka", "NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging", *UNMENDED, maybe=FADING
+        )
+
+    async def hours_pass(self, count, oldest, past):
+        await self.stack.sql.execute(
+            "UPDATE trueup.workspaces SET synced_at = synced_at - $1 * interval '1h', "
+            "pending_since = pending_since - $1 * interval '1h'",
+            count,
+        )
+        ages = {f"past {age} h": number for age, number in zip((1, 6, 24, 48, 66, 72), past, strict=True)}
+        await self.shows(
+            {
+                "Sync lag against the lapse line": {"oldest paid sync": hours(oldest), "lapse line": 72 * HOUR},
+                "Paid workspaces by sync age": {"all paid": 51, **ages},
+                "First paid plan lapses in": hours(72 - oldest) if oldest < 72 else 0,
+            }
+        )
+
+    async def recount(self):
+        """Totals are otherwise kept for a minute."""
+        await self.stack.sql.execute("UPDATE trueup.figures_cache SET expires_at = now()")
+
+    async def reported_by(self, processes, name, value):
+        async def look():
+            return await self.prometheus.values(name) == [value] * processes
+
+        await until(look, f"{processes} processes to report {name} as {value}")
+
+    async def total(self, name, **labels):
+        return sum([await service.metric(name, **labels) for service in (self.gateway, *self.workers)])
+
+    async def has_taken(self, records):
+        return await self.total("trueup_records_total") >= records
+
+    async def quantiles(self, name):
+        """The buckets in which the processes' own pages put p50 and p99, give or take a tenth of the samples."""
+        buckets = Counter()
+        for service in (self.gateway, *self.workers):
+            for family in text_string_to_metric_families((await service.get("/metrics"))[1]):
+                buckets.update({float(s.labels["le"]): s.value for s in family.samples if s.name == f"{name}_bucket"})
+        whole = buckets[float("inf")]
+
+        def place(share):
+            low = max((edge for edge, count in buckets.items() if count < (share - 0.1) * whole), default=1e-9)
+            return Between(low, min(edge for edge, count in buckets.items() if count >= min(share + 0.1, 1) * whole))
+
+        return {"p50": place(0.5), "p99": place(0.99)}

@@ -1,0 +1,248 @@
+"""One installation under test: a database, a sandbox, and trueup's own processes."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import sys
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import aiohttp
+import asyncpg
+
+from billing.catalogue import parse_catalogue
+from billing.settings import Settings
+from tables import plans, work
+from tables.database import Database
+from trueup.local.service import Service, environment
+from trueup.local.stack import sandbox_settings
+from trueup.sandbox import Sandbox, sign
+
+PAYING = ("active", "price_team_monthly")
+
+
+async def until(look, what="the condition", timeout=90):
+    """Poll until `look()` gives something true, and return it. The deadline only ends a test that has hung."""
+    deadline = time.monotonic() + timeout
+    while True:
+        found = look()
+        if found := (await found if inspect.isawaitable(found) else found):
+            return found
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.05)
+
+
+async def reaches(service, name, value=1, **labels):
+    """Wait until a process's metric is at least `value`."""
+
+    async def look():
+        return await service.metric(name, **labels) >= value
+
+    await until(look, f"{name} {labels} to reach {value}")
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Stack:
+    """Scans and catch-up are off and the budget is high unless a test says otherwise, so each repair has one cause."""
+
+    def __init__(self, database_url, folder):
+        self.url = database_url
+        self.folder = folder
+        self.services = []
+
+    async def __aenter__(self):
+        self._exits = contextlib.AsyncExitStack()
+        self.stripe = await self._exits.enter_async_context(Sandbox())
+        self.account, self.faults, self.webhooks = self.stripe.account, self.stripe.faults, self.stripe.webhooks
+        self.settings = {
+            "DATABASE_URL": self.url,
+            "TRUEUP_STRIPE_RATE": 1000,
+            "TRUEUP_SWEEP_SECONDS": 0.5,
+            "TRUEUP_SCAN_SECONDS": 0,
+            "TRUEUP_EVENTS_SECONDS": 0,
+            **sandbox_settings(self.stripe),
+        }
+        self.db = await self._exits.enter_async_context(Database(Settings(DATABASE_URL=self.url)))
+        self.sql = await asyncpg.create_pool(self.url, min_size=0, max_size=20, init=_read_json)
+        self._exits.callback(self.sql.terminate)
+        self.http = await self._exits.enter_async_context(aiohttp.ClientSession())
+        return self
+
+    async def __aexit__(self, *_):
+        for service in self.services:
+            service.kill()
+            # pytest shows this when a test has failed.
+            print(f"--- {service.name}\n{service.output(6000)}")
+        await self._exits.aclose()
+
+    def use_kafka(self, kafka):
+        self.settings |= {
+            "KAFKA_BOOTSTRAP_SERVERS": kafka.bootstrap_servers,
+            "TRUEUP_TOPIC": f"test.{uuid4().hex[:12]}",
+            "TRUEUP_TOPIC_PARTITIONS": 4,
+        }
+
+    def spawn(self, role, **settings):
+        """Start a process without waiting for it. Webhooks go to the last gateway started."""
+        service = Service(role, self.settings | settings, self.folder / f"{role}-{len(self.services)}.log")
+        self.services.append(service)
+        if role != "worker":
+            self.webhooks.url = service.webhook_url
+        return service
+
+    async def start(self, role="run", **settings):
+        service = self.spawn(role, **settings)
+        await service.ready()
+        return service
+
+    async def start_apart(self, workers=1, **settings):
+        """A gateway and workers, each in a process of its own. On Kafka, waits until they share the partitions."""
+        services = [self.spawn(role, **settings) for role in ("gateway", *["worker"] * workers)]
+        for service in services:
+            await service.ready()
+        if "KAFKA_BOOTSTRAP_SERVERS" in self.settings:
+            await self.consuming(*services[1:])
+            await reaches(services[0], "trueup_kafka_connected")
+        return services
+
+    async def consuming(self, *workers):
+        async def shared():
+            owned = [len(await worker.samples("trueup_kafka_lag_records")) for worker in workers]
+            return all(owned) and sum(owned) == self.settings["TRUEUP_TOPIC_PARTITIONS"]
+
+        await until(shared, "the workers to share the partitions")
+
+    async def cli(self, *args, **settings):
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "trueup", *map(str, args)),
+            env=environment(self.settings | settings),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        try:
+            out, err = await process.communicate()
+        except asyncio.CancelledError:
+            process.kill()
+            raise
+        assert b"Traceback" not in err, err.decode()
+        return Ran(process.returncode, out.decode(), err.decode())
+
+    async def post(self, payload, headers=None):
+        """Send a webhook, signed by Stripe unless given headers. Returns the status and the outcome."""
+        body = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+        if headers is None:
+            headers = {"Stripe-Signature": sign(body, self.stripe.webhook_secret)}
+        async with self.http.post(self.webhooks.url, data=body, headers=headers) as response:
+            return response.status, (await response.json())["outcome"]
+
+    async def apply(self, catalogue, **options):
+        return await plans.apply(self.db, parse_catalogue(catalogue), **options)
+
+    async def role(self, profile=None):
+        """A new login role, with one of trueup's profiles. Returns its name and its URL."""
+        name, parts = f"role_{uuid4().hex[:12]}", urlsplit(self.url)
+        await self.sql.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
+        if profile:
+            await self.db.fetch("grant_access", name, profile)
+        return name, parts._replace(netloc=f"{name}:{name}@{parts.hostname}:{parts.port}").geturl()
+
+    async def connect(self, url=None):
+        connection = await asyncpg.connect(url or self.url, statement_cache_size=0)
+        await _read_json(connection)
+        self._exits.callback(connection.terminate)
+        return connection
+
+    async def link(self, workspace, customer=None):
+        return await self.sql.fetchval("SELECT trueup.link_customer($1, $2)", workspace, customer or f"cus_{workspace}")
+
+    async def add(self, *workspaces, status="active", **subscription):
+        """Link each workspace W to a new cus_W which has, quietly and unless `status` is None, a sub_W."""
+        with self.account.quietly():
+            for workspace in workspaces:
+                customer = self.account.create_customer(f"cus_{workspace}")
+                if status:
+                    self.account.create_subscription(customer, status=status, id=f"sub_{workspace}", **subscription)
+        await self.sql.execute("SELECT trueup.link_customer(w, 'cus_' || w) FROM unnest($1::text[]) AS w", workspaces)
+
+    async def store(self, workspace, *subscriptions):
+        """Link and sync a workspace with no process running. Each subscription is (status, price[, quantity])."""
+        said = [
+            {"id": f"sub_{n}", "status": status, "created": n, "items": [_item(*item)]}
+            for n, (status, *item) in enumerate(subscriptions)
+        ]
+        await self.sql.execute("SELECT trueup.link_customer($1, 'cus_' || md5($1))", workspace)
+        await self.sql.execute("SELECT trueup.drain_inbox(100)")
+        await self.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1", workspace)
+        (claim,) = await work.claim(self.db, [workspace], True, 1e6, 30)
+        (finished,) = await work.finish(self.db, [work.Result(workspace, claim.customer_id, claim.token, said)], 3600)
+        assert finished.outcome in ("changed", "unchanged")
+
+    async def settle(self):
+        """Wait until no work is unfinished, but for that of stuck workspaces."""
+        await self.webhooks.idle()
+        query = """
+            SELECT NOT EXISTS (SELECT FROM trueup.workspaces WHERE due_at IS NOT NULL AND failures < 8)
+               AND NOT EXISTS (SELECT FROM trueup.inbox) AND NOT EXISTS (SELECT FROM trueup.lookups)
+        """
+        await self.until(query)
+
+    async def scanned(self):
+        """Wait until an account scan has completed, and return its summary."""
+        await self.until("SELECT succeeded_at FROM trueup.timers WHERE name = 'scan'")
+        return await self.sql.fetchval("SELECT state FROM trueup.timers WHERE name = 'scan'")
+
+    async def until(self, query, *args):
+        return await until(lambda: self.sql.fetchval(query, *args), query)
+
+    async def entitlement(self, workspace):
+        return dict(await self.sql.fetchrow("SELECT * FROM trueup.entitlement($1)", workspace))
+
+    async def plan(self, workspace):
+        """The effective plan and the reason for it."""
+        row = await self.entitlement(workspace)
+        return row["effective_plan"], row["reason"]
+
+    async def plans(self):
+        """How many workspaces have each effective plan."""
+        return dict(await self.sql.fetch("SELECT effective_plan, count(*) FROM trueup.entitlements GROUP BY 1"))
+
+    async def row(self, workspace):
+        return dict(await self.sql.fetchrow("SELECT * FROM trueup.workspaces WHERE workspace_id = $1", workspace))
+
+    async def history(self, workspace):
+        rows = await self.sql.fetch("SELECT * FROM trueup.history WHERE workspace_id = $1 ORDER BY id", workspace)
+        return [dict(row) for row in rows]
+
+    async def age(self, *workspaces, **duration):
+        """Move the last sync of these workspaces, or of all, into the past."""
+        query = (
+            "UPDATE trueup.workspaces SET synced_at = synced_at - $1::interval "
+            "WHERE workspace_id = ANY ($2) OR $2::text[] = '{}'"
+        )
+        await self.sql.execute(query, timedelta(**duration), workspaces)
+
+    def reads(self, customer=None):
+        return [r for r in self.stripe.requests if r.method == "GET" and customer in (None, r.customer)]
+
+
+def _item(price, quantity=1):
+    return {"price": price, "product": "prod_" + price.split("_")[1], "quantity": quantity}
+
+
+async def _read_json(connection):
+    await connection.set_type_codec("jsonb", schema="pg_catalog", encoder=json.dumps, decoder=json.loads)

@@ -1,0 +1,138 @@
+"""Changing the catalogue."""
+
+import asyncio
+
+import pytest
+
+from billing.catalogue import parse_catalogue
+from tables import plans, work
+from tests.harness import PAYING
+
+NOW = """
+freshness = "72h"
+[plans.free]
+limits = { members = 3, projects = 3 }
+[plans.team]
+prices = ["price_team_monthly", "price_team_yearly"]
+limits = { members = 25, projects = 100 }
+"""
+WITHOUT_MONTHLY = NOW.replace('"price_team_monthly", ', "")
+
+
+@pytest.fixture
+async def stack(stack):
+    for workspace, price in (("a", "price_team_monthly"), ("b", "price_team_monthly"), ("c", "price_team_yearly")):
+        await stack.store(workspace, ("active", price))
+    await stack.store("late", ("past_due", "price_team_monthly"))
+    await stack.age("a", hours=30)
+    return stack
+
+
+async def apply(stack, text, *options):
+    (stack.folder / "plans.toml").write_text(text)
+    return await stack.cli("plans", "apply", stack.folder / "plans.toml", *options)
+
+
+async def test_it_says_what_would_change_and_for_how_many(stack):
+    generous = NOW.replace("members = 25", "members = 30") + 'statuses = ["active", "trialing", "past_due"]'
+    dry = await apply(stack, generous, "--dry-run")
+    assert dry.out.splitlines() == [
+        "  team.statuses: add past_due",
+        "  team.limits.members: 25 -> 30 (3 workspaces)",
+        "  workspaces that move from free to team: 1",
+        "Dry run; nothing was changed.",
+    ]
+    assert (dry.code, await stack.plans()) == (0, {"team": 3, "free": 1})
+    assert (await apply(stack, generous, "--json")).json["applied"]
+    assert await stack.plans() == {"team": 4}
+    assert (await stack.history("late"))[-1]["cause"] == "catalogue"
+    assert "already as in the file" in (await apply(stack, generous)).out
+
+
+async def test_downgrading_payers_needs_force(stack):
+    refused = await apply(stack, WITHOUT_MONTHLY)
+    assert (refused.code, await stack.plans()) == (3, {"team": 3, "free": 1})
+    assert "2 paying workspaces would get a lower plan" in refused.out
+    assert "--force" in refused.err
+    assert (await apply(stack, WITHOUT_MONTHLY, "--force")).code == 0
+    assert await stack.plan("a") == ("free", "unknown_price")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "harm"),
+    [
+        ("members = 25", "members = 24", "3 paying workspaces would get a lower plan or a lower limit"),
+        ("members = 25", 'members = "seats"', "3 paying workspaces would get a lower plan or a lower limit"),
+        ("plans.team", "plans.business", "plan team is dropped, and in use by 3 workspaces"),
+        ("72h", "24h", "1 paying workspace would lapse at once under the shorter freshness"),
+    ],
+)
+async def test_other_harms(stack, old, new, harm):
+    preview = await stack.apply(NOW.replace(old, new))
+    assert (preview.harms, preview.applied) == ([harm], False)
+    async with stack.db.transaction() as connection:
+        assert await plans.current(connection) == parse_catalogue(NOW)
+
+
+async def test_a_plan_in_use_by_an_override_alone_is_in_use(stack):
+    await stack.apply(NOW + "[plans.partner]\nlimits = { members = 50, projects = 500 }")
+    await stack.db.fetch("set_override", "friend", "partner", None, "a deal", None)
+    assert (await stack.apply(NOW)).harms == ["plan partner is dropped, and in use by 1 workspace"]
+    await stack.apply(NOW, force=True)
+    assert await stack.plan("friend") == ("free", "unlinked")
+
+
+async def test_not_even_force_drops_a_resource_that_is_enforced(stack):
+    await stack.sql.execute("CREATE TABLE people (w text); SELECT trueup.enforce_limit('people', 'w', 'members')")
+    preview = await stack.apply(NOW.replace("members", "users"), force=True)
+    assert not preview.applied
+    assert "members is enforced on people" in preview.blockers[0]
+
+
+async def test_a_write_never_mixes_with_a_catalogue_that_is_being_applied(stack):
+    await stack.link("new")
+    (claim,) = await work.claim(stack.db, ["new"], True, 1e6, 30)
+    said = (await stack.row("a"))["subscriptions"]
+    result = work.Result("new", claim.customer_id, claim.token, said)
+    # The held row stops the apply after it has chosen which rows to derive again.
+    holder = await stack.connect()
+    await holder.execute("BEGIN; SELECT FROM trueup.workspaces WHERE workspace_id = 'a' FOR UPDATE")
+    applying = asyncio.create_task(stack.apply(WITHOUT_MONTHLY, force=True))
+    await stack.until(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    )
+    assert (await work.finish(stack.db, [result], 3600))[0].outcome == "busy"
+    await holder.execute("COMMIT")
+    await applying
+    await work.finish(stack.db, [result], 3600)
+    assert await stack.plan("new") == ("free", "unknown_price")
+
+
+async def test_an_override_stands_above_stripe_and_staleness_until_it_ends(stack):
+    ran = await stack.cli("override", "late", "team", "--reason", "invoice's in the post", "--until", "30d", "--json")
+    assert (ran.json["effective_plan"], ran.json["reason"], ran.json["synced_plan"]) == ("team", "override", "free")
+    change = (await stack.history("late"))[-1]
+    assert (change["cause"], change["old_plan"], change["new_plan"]) == ("override", "free", "team")
+    assert change["note"].startswith("invoice's in the post (until 2")
+    await stack.store("late", ("canceled", PAYING[1]))
+    await stack.age("late", hours=100)
+    assert await stack.plan("late") == ("team", "override")
+    await stack.sql.execute("UPDATE trueup.workspaces SET override_until = now() WHERE workspace_id = 'late'")
+    assert await stack.plan("late") == ("free", "inactive")
+
+    await stack.db.fetch("set_override", "b", "free", None, "abuse", None)
+    assert await stack.plan("b") == ("free", "override")
+    assert (await stack.cli("override", "b", "--clear")).out == "b follows Stripe again, and is on team (subscribed).\n"
+
+
+async def test_a_wrong_override_names_its_fault(stack):
+    for arguments, code, words in (
+        (["c", "gold", "--reason", "why"], 1, "Use one of: free, team"),
+        (["c", "team", "--reason", "why", "--until", "2020-01-01"], 1, "is in the past"),
+        (["typo", "--clear"], 1, "has no override"),
+        (["c", "team"], 2, "--reason"),
+    ):
+        ran = await stack.cli("override", *arguments)
+        assert ran.code == code
+        assert words in ran.err
+    assert await stack.plans() == {"team": 3, "free": 1}

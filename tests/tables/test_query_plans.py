@@ -1,0 +1,212 @@
+"""The recurring queries must do no more work on a large installation than on a small one.
+
+Work is what Postgres itself counts, in rows and pages, so it takes in the statements inside functions and triggers and
+does not depend on the machine. The planner's settings are left as production has them.
+"""
+
+import contextlib
+from datetime import timedelta
+
+import pytest
+
+from tables.database import SQL
+
+SMALL, LARGE = 1000, 16_000
+# A quarter allows for a deeper index, and the constant for small tables that are read whole.
+GROWTH, ALLOWANCE = 1.25, 40
+# PL/pgSQL plans five calls for their arguments, and only then considers a generic plan.
+CALLS = 7
+
+HOUR, LEASE = timedelta(hours=1), timedelta(seconds=30)
+DUE = [f"w{n}" for n in range(1, 6)]
+IDLE = [f"w{n}" for n in range(101, 106)]
+SUBSCRIPTION = {"status": "past_due", "created": 1, "items": [{"price": "price_team_monthly", "quantity": 1}]}
+
+# Every table that grows with the account. A few workspaces need attention, equally many at either size.
+FILL = """
+    INSERT INTO trueup.workspaces (workspace_id, customer_id, subscriptions, synced_at, plan, reason, revision)
+    SELECT 'w' || n, 'cus_w' || n, '[]', now() - CASE WHEN n <= 60 THEN interval '2 hours' ELSE '1 minute' END,
+           CASE WHEN n % 2 = 0 THEN 'team' END, CASE WHEN n % 2 = 0 THEN 'subscribed' ELSE 'no_subscription' END, 1
+    FROM generate_series(1, {size}) AS n;
+    SELECT trueup.ask('w' || n, 'webhook', n <= 5) FROM generate_series(1, 10) AS n;
+    SELECT trueup.request_sync('w' || n) FROM generate_series(11, 15) AS n;
+    UPDATE trueup.workspaces SET failures = 8, error_kind = 'not_found' WHERE workspace_id = 'w10';
+    UPDATE trueup.workspaces SET reason = 'unknown_price' WHERE workspace_id = 'w17';
+
+    INSERT INTO trueup.events (event_id, received_at, type, source, customer_id)
+    SELECT 'evt_' || n, now() - CASE WHEN n <= 5 THEN interval '36 days' ELSE '1 day' END,
+           'type', 'webhook', 'cus_w' || n
+    FROM generate_series(1, {size}) AS n;
+    INSERT INTO trueup.history (at, workspace_id, direction, cause)
+    SELECT now() - interval '1 day', 'w' || n, 'downgrade', 'webhook' FROM generate_series(1, {size}) AS n;
+    INSERT INTO trueup.subscription_owners SELECT 'sub_' || workspace_id, customer_id FROM trueup.workspaces;
+    INSERT INTO trueup.guards SELECT workspace_id, 'projects', pg_current_xact_id(), now() FROM trueup.workspaces;
+
+    CREATE TABLE projects AS SELECT workspace_id, NULL::date AS archived_at FROM trueup.workspaces;
+    CREATE INDEX projects_by_workspace ON projects (workspace_id);
+    SELECT trueup.enforce_limit('projects', 'workspace_id', 'projects', 'archived_at IS NULL');
+"""
+
+# As after an import or a long outage: half of the workspaces wait for a sync, and the others are stale.
+BACKLOG = """
+    UPDATE trueup.workspaces SET synced_at = synced_at - interval '2 hours';
+    UPDATE trueup.workspaces
+    SET due_at = now(), cause = 'link', pending_since = now(), emit_at = trueup.background_turn('link', plan, synced_at)
+    WHERE substr(workspace_id, 2)::integer > {size} / 2;
+"""
+
+WRITTEN = "trueup.workspaces, trueup.inbox, trueup.events, trueup.history, trueup.budget, trueup.guards, projects"
+
+COUNTERS = """
+    SELECT relname, pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_blocks_fetched(oid)
+    FROM pg_class WHERE relnamespace::regnamespace::text IN ('trueup', 'public') AND relkind IN ('r', 'i')
+"""
+
+
+async def overdue(sql):
+    assert len(await sql.fetch(SQL["overdue"], 200, 40)) >= 15
+
+
+async def sweep(sql):
+    assert await sql.fetchval(SQL["sweep"], HOUR, 100) >= 45
+
+
+async def claim(sql):
+    claims = await sql.fetch(SQL["claim"], DUE, True, 1000, LEASE)
+    assert [row["outcome"] for row in claims] == ["claimed"] * len(DUE)
+    return claims
+
+
+async def claim_and_finish(sql):
+    results = [
+        {
+            "workspace_id": workspace,
+            "customer_id": row["customer"],
+            "token": row["token"],
+            "subscriptions": [{"id": f"sub_{workspace}", **SUBSCRIPTION}],
+        }
+        for workspace, row in zip(DUE, await claim(sql), strict=True)
+    ]
+    assert {row["outcome"] for row in await sql.fetch(SQL["finish"], results, HOUR)} == {"changed", "unchanged"}
+
+
+async def record_events(sql):
+    events = [{"id": f"evt_{w}", "type": "type", "customer_id": f"cus_{w}"} for w in IDLE]
+    events += [{"id": f"evt_thin_{w}", "type": "type", "subscription_id": f"sub_{w}"} for w in DUE]
+    rows = await sql.fetch(SQL["record_events"], events, "webhook", timedelta(0))
+    assert [row["outcome"] for row in rows] == ["accepted"] * len(events)
+
+
+async def entitlement(sql):
+    assert await sql.fetchval("SELECT effective_plan FROM trueup.entitlement($1::text)", "w102") == "team"
+
+
+async def view(sql):
+    assert (
+        await sql.fetchval("SELECT effective_plan FROM trueup.entitlements WHERE workspace_id = $1", "w102") == "team"
+    )
+
+
+async def request_sync(sql):
+    assert await sql.fetchval("SELECT trueup.request_sync($1::text)", "w102")
+
+
+async def figures(sql):
+    found = await sql.fetchval("SELECT trueup.current_figures()")
+    assert (found["stuck_workspaces"], found["paid_workspaces_older_than"]["1"]) == (1, 30)
+
+
+async def guard(sql):
+    await sql.execute("INSERT INTO projects VALUES ($1)", "w102")
+    query = "SELECT written_at = now() FROM trueup.guards WHERE workspace_id = 'w102' AND resource = 'projects'"
+    assert await sql.fetchval(query)
+
+
+async def prune(sql):
+    await sql.fetchval(SQL["prune"], timedelta(days=400), 5000)
+    assert not await sql.fetchval("SELECT true FROM trueup.events WHERE event_id = 'evt_1'")
+
+
+QUERIES = [overdue, sweep, claim, claim_and_finish, record_events, entitlement, view, request_sync, guard, prune]
+
+
+@contextlib.asynccontextmanager
+async def small_and_large(new_stack, script):
+    async with new_stack() as small, new_stack() as large:
+        for stack, size in ((small, SMALL), (large, LARGE)):
+            await stack.sql.execute(script.format(size=size))
+            await stack.sql.execute("VACUUM ANALYZE")
+        yield small, large
+
+
+@pytest.fixture(scope="module")
+async def quiet(new_stack):
+    async with small_and_large(new_stack, FILL) as stacks:
+        yield stacks
+
+
+@pytest.fixture(scope="module")
+async def behind(new_stack):
+    async with small_and_large(new_stack, FILL + BACKLOG) as stacks:
+        yield stacks
+
+
+async def work_of(query, stack, without=None):
+    """Rows and pages read in the costliest call, by table and index. Nothing is left changed."""
+    sql, calls = await stack.connect(), []
+    # Closing rolls back, and after a failure frees the locks that the next test needs.
+    async with contextlib.AsyncExitStack() as exits:
+        exits.push_async_callback(sql.close)
+        # What earlier tests rolled back would otherwise be read too.
+        await sql.execute(f"VACUUM (INDEX_CLEANUP ON) {WRITTEN}")
+        await sql.execute("BEGIN")
+        if without:
+            await sql.execute(f"DROP INDEX {without}")
+        for _ in range(CALLS):
+            await sql.execute("SAVEPOINT call")
+            before = dict(await sql.fetch(COUNTERS))
+            await query(sql)
+            after = await sql.fetch(COUNTERS)
+            calls.append({name: count - before[name] for name, count in after if count > before[name]})
+            await sql.execute("ROLLBACK TO call")
+    return max(calls, key=lambda work: sum(work.values()))
+
+
+async def assert_flat(query, stacks, without=None):
+    small, large = [await work_of(query, stack, without) for stack in stacks]
+    assert small, "Postgres counted nothing"
+    assert sum(large.values()) <= sum(small.values()) * GROWTH + ALLOWANCE, f"work grows from {small} to {large}"
+
+
+@pytest.mark.parametrize("query", [*QUERIES, figures])
+async def test_work_does_not_grow_with_the_tables(quiet, query):
+    await assert_flat(query, quiet)
+
+
+# The figures count the backlog, so they do grow with it.
+@pytest.mark.parametrize("query", QUERIES)
+async def test_work_does_not_grow_with_a_backlog(behind, query):
+    await assert_flat(query, behind)
+
+
+@pytest.mark.parametrize(
+    ("index", "query"),
+    [
+        ("trueup.workspaces_due", overdue),
+        ("trueup.workspaces_idle", sweep),
+        ("trueup.workspaces_paid", figures),
+        ("trueup.workspaces_failing", figures),
+        ("trueup.workspaces_unknown_price", figures),
+        ("trueup.history_by_age", figures),
+        ("trueup.events_by_age", prune),
+        ("projects_by_workspace", guard),
+    ],
+)
+async def test_a_missing_index_is_noticed(quiet, index, query):
+    with pytest.raises(AssertionError, match="work grows"):
+        await assert_flat(query, quiet, without=index)
+
+
+async def test_a_missing_index_is_noticed_under_a_backlog(behind):
+    with pytest.raises(AssertionError, match="work grows"):
+        await assert_flat(overdue, behind, without="trueup.workspaces_emitted")

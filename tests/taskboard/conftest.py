@@ -1,0 +1,33 @@
+"""Taskboard as its users run it: a fresh copy, started by its one command against a real `trueup dev`."""
+
+import fcntl
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.taskboard.rig import Site
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "taskboard"
+
+
+@pytest.fixture(scope="session")
+async def site(tmp_path_factory):
+    if not (shutil.which("node") and shutil.which("npm")):
+        pytest.skip("Taskboard needs node and npm on PATH")
+    # All pytest processes share the copy, so that only the first start installs packages.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    async with Site(shared / "taskboard example", tmp_path_factory.mktemp("dev")) as site:
+        with (shared / "taskboard.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not site.example.exists():
+                shutil.copytree(EXAMPLE, site.example, ignore=shutil.ignore_patterns("node_modules"))
+            await site.start()
+        yield site
+
+
+@pytest.fixture
+async def workspace(site):
+    return await site.workspace()

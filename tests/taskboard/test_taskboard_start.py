@@ -1,0 +1,98 @@
+"""Taskboard's start command, its role and its types."""
+
+import asyncpg
+import pytest
+
+from tests.harness import until
+
+NODE = ("node", "--import", "tsx")
+
+
+@pytest.fixture(scope="module")
+def role_url(site):
+    """What the start command gives the server, from a second set-up while that server runs."""
+    ran = site.run(*NODE, "src/setup.ts", **site.settings)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.strip()
+
+
+def test_strict_typescript_passes(site):
+    ran = site.run("npm", "run", "check", "--", "--strict", "--listFiles")
+    assert ran.returncode == 0, ran.stdout
+    assert "src/trueup.ts" in ran.stdout
+
+
+async def test_starting_again_keeps_the_data_and_unlinks_customers_that_the_sandbox_lost(site, workspace):
+    await workspace.change("upgrade")
+    forgotten = await site.workspace()
+    await forgotten.fill("projects", 3)
+    await site.sql.execute("SELECT trueup.link_customer($1::text, 'cus_from_an_earlier_sandbox')", forgotten.id)
+    before = await site.call("GET", "")
+    assert before[1][0]["name"] == "Acme"
+
+    site.app.stop()
+    await site.start()
+
+    assert "Installing" not in site.app.output()
+    assert not (site.example / "package-lock.json").exists()
+    assert await site.call("GET", "") == before
+    assert (await workspace.billing())["effectivePlan"] == "team"
+    assert (await forgotten.billing())["reason"] == "unlinked"
+    assert (await forgotten.add("projects", "fourth"))[0] == 402
+
+
+async def test_the_server_runs_on_a_role_that_cannot_write_a_plan(site, workspace, role_url):
+    await workspace.fill("projects", 3)
+    connected = "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE usename = 'taskboard')"
+    assert await site.sql.fetchval(connected)
+
+    role = await asyncpg.connect(role_url)
+    try:
+        assert await role.fetchval("SELECT current_user") == "taskboard"
+        for statement in (
+            "UPDATE trueup.workspaces SET plan = 'team'",
+            f"INSERT INTO trueup.workspaces (workspace_id, override_plan) VALUES ('{workspace.id}', 'team')",
+            f"SELECT trueup.set_override('{workspace.id}', 'team', NULL, 'mine', NULL)",
+            "UPDATE trueup.plans SET limits = '{}'",
+            "UPDATE trueup.config SET base_plan = 'team'",
+            "SELECT trueup.stop_enforcing_limit('taskboard.projects')",
+            "ALTER TABLE taskboard.projects DISABLE TRIGGER trueup_limit_projects",
+        ):
+            with pytest.raises(asyncpg.InsufficientPrivilegeError):
+                await role.execute(statement)
+        with pytest.raises(asyncpg.PostgresError) as refused:
+            await role.execute("INSERT INTO taskboard.projects (workspace_id, name) VALUES ($1, 'x')", workspace.id)
+        assert refused.value.sqlstate == "TU001"
+    finally:
+        await role.close()
+
+
+async def test_the_server_outlives_its_database_connections(workspace, role_url):
+    role = await asyncpg.connect(role_url)
+    await workspace.billing()
+    ended = await role.fetchval("""
+        SELECT count(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
+        WHERE usename = current_user AND pid <> pg_backend_pid()
+    """)
+    await role.close()
+    assert ended
+
+    async def answers():
+        return (await workspace.call("GET", "/billing"))[0] == 200
+
+    await until(answers)
+
+
+@pytest.mark.parametrize("base", [None, "not a URL"])
+def test_the_server_refuses_to_start_without_the_sandbox(site, base):
+    # The port is taken, so that a server that failed to refuse would end too, having called nobody.
+    settings = site.settings | {"STRIPE_API_BASE": base, "TASKBOARD_PORT": site.port}
+    ran = site.run(*NODE, "src/server.ts", **settings)
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert ran.stderr.startswith("Taskboard: STRIPE_API_BASE is not")
+
+
+def test_the_start_command_names_what_is_missing(site, tmp_path):
+    for arguments, code, advice in (((), 2, "Usage:"), ((tmp_path,), 1, f"trueup dev --data-dir {tmp_path}")):
+        ran = site.run("./start", *arguments)
+        assert (ran.returncode, advice in ran.stderr) == (code, True), ran.stderr
