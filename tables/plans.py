@@ -24,6 +24,7 @@ class Preview:
     harms: list[str] = field(default_factory=list)  # Each of these needs `force`.
     blockers: list[str] = field(default_factory=list)  # Not even `force` passes these.
     applied: bool = False
+    refused: bool = False  # In a dry run, whether it would be.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ async def apply(db: Database, new: Catalogue, *, dry_run: bool = False, force: b
                 return preview
             await _store(connection, new)
             rewrite = await _judge(connection, old, new, preview)
-            if dry_run or preview.blockers or (preview.harms and not force):
+            preview.refused = bool(preview.blockers or (preview.harms and not force))
+            if dry_run or preview.refused:
                 raise _RollBackError
             await connection.execute(SQL["follow_catalogue"], rewrite)
         preview.applied = True

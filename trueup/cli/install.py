@@ -53,10 +53,9 @@ def example() -> None:
 async def apply(db: Database, file: Path, dry_run: bool, force: bool, as_json: bool) -> int:
     """Replace the catalogue with FILE, and derive every plan again from what Stripe last said."""
     preview = await stored_plans.apply(db, read_catalogue(file), dry_run=dry_run, force=force)
-    refused = bool(preview.blockers or (preview.harms and not force))
     if as_json:
-        print_json(vars(preview) | {"refused": refused})
-        return FOUND_A_PROBLEM * refused
+        print_json(preview)
+        return FOUND_A_PROBLEM * preview.refused
     for change in preview.changes:
         say(f"  {change}")
     for move in preview.moves:
@@ -65,14 +64,14 @@ async def apply(db: Database, file: Path, dry_run: bool, force: bool, as_json: b
         say("  no workspace changes plan")
     for problem in (*preview.harms, *preview.blockers):
         say(f"! {problem}", fg="red")
-    if refused:
+    if preview.refused:
         advice = "" if preview.blockers else " If this is what you mean, add --force."
         say(f"{'This would be refused' if dry_run else 'Refused'}; nothing was changed.{advice}", err=True)
     elif preview.applied:
         say("Applied.")
     else:
         say("Dry run; nothing was changed." if preview.changes else "The catalogue is already as in the file.")
-    return FOUND_A_PROBLEM * refused
+    return FOUND_A_PROBLEM * preview.refused
 
 
 @click.command()
