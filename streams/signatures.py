@@ -19,16 +19,19 @@ class SignatureError(Exception):
     """The message is safe to log and to send back."""
 
 
+def split_secrets(secrets: str) -> list[str]:
+    return [secret.strip() for secret in secrets.split(",") if secret.strip()]
+
+
 class Verifier:
     def __init__(self, scheme: SignatureScheme, secrets: str) -> None:
         self._scheme = scheme
-        written = [secret.strip() for secret in secrets.split(",") if secret.strip()]
         try:
             self._keys = [
                 base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==")
                 if scheme in ("standard", "svix")
                 else secret.encode()
-                for secret in written
+                for secret in split_secrets(secrets)
             ]
         except (binascii.Error, ValueError):
             self._keys = []

@@ -13,7 +13,7 @@ from billing.errors import ERROR_ADVICE, TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
 from streams import topic
-from streams.signatures import TOLERANCE_SECONDS, Verifier
+from streams.signatures import TOLERANCE_SECONDS, Verifier, split_secrets
 from tables import plans, schema
 from tables.database import Database
 
@@ -91,7 +91,7 @@ class _Examination:
             raise _DoubtError("STRIPE_WEBHOOK_SECRET is not set. Set it wherever a gateway runs.")
         scheme, secrets = self._settings.signature_scheme, self._settings.require("webhook_secret")
         Verifier(scheme, secrets)
-        if scheme == "stripe" and not all(s.strip().startswith("whsec_") for s in secrets.split(",") if s.strip()):
+        if scheme == "stripe" and not all(secret.startswith("whsec_") for secret in split_secrets(secrets)):
             raise TrueupError("STRIPE_WEBHOOK_SECRET must start with whsec_. Copy it from the endpoint's page.")
         return f"It has the form of a {scheme} secret. Only a webhook can show that it is the right one."
 
