@@ -5,11 +5,9 @@ from pathlib import Path
 from benchmarks.machine import CpuMeter
 from benchmarks.system import System
 from billing.settings import Settings
-from tables import plans, schema
-from tables.database import Database
 from trueup.local.kafka import Kafka
 from trueup.local.service import Service
-from trueup.local.stack import EXAMPLE_CATALOGUE, sandbox_settings
+from trueup.local.stack import install_example, sandbox_settings
 
 LIFTED_BUDGET = {"TRUEUP_STRIPE_RATE": 1_000_000}
 
@@ -54,9 +52,7 @@ class Trueup(System):
         await self.until(self.is_idle, "the first syncs")
 
     async def install(self) -> None:
-        async with Database(Settings.model_validate({"DATABASE_URL": self.postgres.url})) as db:
-            await schema.migrate(db)
-            await plans.apply(db, EXAMPLE_CATALOGUE)
+        await install_example({"DATABASE_URL": self.postgres.url})
         self.settings |= {"DATABASE_URL": self.postgres.url, **sandbox_settings(self.sandbox)}
         if self._kafka:
             self.settings |= {

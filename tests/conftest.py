@@ -10,12 +10,10 @@ import pytest
 from hypothesis import settings
 
 from billing.settings import Settings
-from tables import plans, schema
-from tables.database import Database
 from tests.harness import Stack
 from trueup.local.kafka import Kafka
 from trueup.local.postgres import Postgres
-from trueup.local.stack import EXAMPLE_CATALOGUE
+from trueup.local.stack import install_example
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -65,9 +63,7 @@ def kafka(tmp_path_factory):
 @pytest.fixture(scope="session")
 async def template(postgres):
     """The database `trueup`, migrated and with the example catalogue. Tests get copies."""
-    async with Database(Settings(DATABASE_URL=postgres.url)) as db:
-        await schema.migrate(db)
-        await plans.apply(db, EXAMPLE_CATALOGUE)
+    await install_example({"DATABASE_URL": postgres.url})
     return "trueup"
 
 

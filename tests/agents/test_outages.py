@@ -4,12 +4,9 @@ import asyncio
 
 import pytest
 
-from billing.settings import Settings
-from tables import plans, schema
-from tables.database import Database
 from tests.harness import Stack, reaches, until
 from trueup.local.postgres import Postgres
-from trueup.local.stack import EXAMPLE_CATALOGUE
+from trueup.local.stack import install_example
 
 W = [f"w{number:02}" for number in range(40)]
 
@@ -94,9 +91,7 @@ async def test_an_extension_brings_lapsed_plans_back_until_it_ends(stack):
 
 async def test_every_process_outlives_postgres(tmp_path):
     with Postgres(tmp_path / "postgres") as postgres:
-        async with Database(Settings(DATABASE_URL=postgres.url)) as db:
-            await schema.migrate(db)
-            await plans.apply(db, EXAMPLE_CATALOGUE)
+        await install_example({"DATABASE_URL": postgres.url})
         async with Stack(postgres.url, tmp_path) as stack:
             await stack.add("read", "sent")
             services = await stack.start_apart()

@@ -5,11 +5,10 @@ import time
 
 from matplotlib.figure import Figure
 
-from tables import plans, schema
 from tests.dashboards.boards import ROOT
 from tests.dashboards.incident import HOUR, staged
 from tests.harness import Stack
-from trueup.local.stack import EXAMPLE_CATALOGUE, local_servers
+from trueup.local.stack import install_example, local_servers
 
 PICTURE = ROOT / "docs/images/incident.png"
 STEP_SECONDS = 0.25
@@ -40,8 +39,7 @@ CHARTS = (
 
 async def record(servers):
     async with Stack(servers.postgres.url, servers.folder) as stack:
-        await schema.migrate(stack.db)
-        await plans.apply(stack.db, EXAMPLE_CATALOGUE)
+        await install_example(servers.settings())
         async with staged(stack, servers.kafka) as incident:
             await incident.healthy()
             await incident.small_troubles()

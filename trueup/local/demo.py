@@ -9,11 +9,8 @@ import asyncpg
 import click
 
 from billing.errors import TrueupError
-from billing.settings import Settings
-from tables import plans, schema
-from tables.database import Database
 from trueup.local.service import Service
-from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
+from trueup.local.stack import Servers, install_example, sandbox_settings
 from trueup.sandbox import Sandbox
 
 _STEP_SECONDS = 45
@@ -23,9 +20,7 @@ _RACERS = 16
 async def tell_story(servers: Servers) -> None:
     async with Sandbox() as stripe:
         values = servers.settings() | sandbox_settings(stripe)
-        async with Database(Settings.model_validate(values)) as db:
-            await schema.migrate(db)
-            await plans.apply(db, EXAMPLE_CATALOGUE)
+        await install_example(values)
         click.echo("Starting trueup...", err=True)
         # The scan and the catch-up would find the dropped webhook as well; this story is about the sweep.
         timers = {"TRUEUP_SWEEP_SECONDS": 1, "TRUEUP_SCAN_SECONDS": 0, "TRUEUP_EVENTS_SECONDS": 0}

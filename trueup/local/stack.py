@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +11,9 @@ from pathlib import Path
 import click
 
 from billing.catalogue import parse_catalogue
+from billing.settings import Settings
+from tables import plans, schema
+from tables.database import Database
 from trueup.local.kafka import Kafka
 from trueup.local.postgres import Postgres
 from trueup.sandbox import Sandbox
@@ -35,6 +38,13 @@ def sandbox_settings(sandbox: Sandbox) -> dict[str, str]:
         "STRIPE_API_KEY": sandbox.api_key,
         "STRIPE_WEBHOOK_SECRET": sandbox.webhook_secret,
     }
+
+
+async def install_example(settings: Mapping[str, str]) -> None:
+    """Give the database that these settings name the schema and the example catalogue."""
+    async with Database(Settings.model_validate(settings)) as db:
+        await schema.migrate(db)
+        await plans.apply(db, EXAMPLE_CATALOGUE)
 
 
 @contextlib.contextmanager
