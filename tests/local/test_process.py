@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from trueup.local.ports import _ephemeral_ports, is_free
-from trueup.local.process import Child, LocalServerError, free_port
+from trueup.local.ports import _ephemeral_ports, free_port, is_free
+from trueup.local.process import Child, LocalServerError
 
 ECHO = [sys.executable, "-uc", "import signal; print('up'); signal.pause()"]
 

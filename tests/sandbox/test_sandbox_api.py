@@ -1,6 +1,4 @@
 import json
-import os
-from pathlib import Path
 
 import pytest
 import stripe
@@ -222,8 +220,7 @@ def differing_keys(ours, theirs, path=""):
     return found
 
 
-@pytest.mark.skipif("STRIPE_SAMPLES_DIR" not in os.environ, reason="STRIPE_SAMPLES_DIR is not set")
-async def test_objects_have_the_keys_of_stripes_samples(sb, api):
+async def test_objects_have_the_keys_of_stripes_samples(sb, api, samples):
     cus, gone = sb.account.create_customer(), sb.account.create_customer()
     sub = sb.account.create_subscription(cus)
     sb.account.update_subscription(sub, pause_collection=True)
@@ -238,7 +235,7 @@ async def test_objects_have_the_keys_of_stripes_samples(sb, api):
         "subscription_item": (await api.subscription_items.list_async({"subscription": sub})).data[0],
     }
     for name, value in ours.items():
-        sample = json.loads(Path(os.environ["STRIPE_SAMPLES_DIR"], "objects", f"{name}.json").read_text())
+        sample = json.loads((samples / "objects" / f"{name}.json").read_text())
         if name == "event":
             sample["data"]["object"] = None  # The sample is about another kind of object.
         assert differing_keys(value.to_dict(), sample, name) == []

@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Self
 
 from billing.errors import TrueupError
-from trueup.local.ports import free_port
-
-__all__ = ["Child", "LocalServerError", "free_port", "run"]
 
 Command = Sequence[str | os.PathLike[str]]
 
