@@ -55,12 +55,16 @@ class AccountScan:
     async def _list_all(self, run: Run) -> None:
         rows = await self._db.fetch("open_scan", run.token)
         self._open_ranges = len(rows)
+        failure: Exception | None = None
         try:
             async with asyncio.TaskGroup() as tasks:
                 for row in rows:
                     tasks.create_task(self._list(run, _Range(*row), tasks))
         except* TrueupError as errors:
-            raise errors.exceptions[0] from None
+            failure = errors.exceptions[0]
+        # Not inside except*: before Python 3.11.4 that wraps it in a group, which would pass the timer by.
+        if failure:
+            raise failure
 
     async def _list(self, run: Run, part: _Range, tasks: asyncio.TaskGroup) -> None:
         pages, newest = 0, 0
