@@ -8,6 +8,7 @@ import structlog
 
 from billing.reader import ReadError, StripeReader
 from billing.settings import Settings
+from tables import account
 from tables.batching import Batcher
 from tables.database import Database
 
@@ -24,18 +25,18 @@ class Budget:
         self._rate = settings.stripe_rate
         self._db = db
         self._reader = reader
-        # Failures that come together share one probe, and it starts after each of them.
+        # A probe tells an outage from one workspace's trouble. Reads that fail together share the next one to start.
         self._diagnoses = Batcher(self._diagnose, limit=100_000)
 
     async def book(self) -> None:
         """Pay for one more request of a read that is under way."""
-        await asyncio.sleep(await self._db.value("book_read", self._rate))
+        await asyncio.sleep(await account.book_read(self._db, self._rate))
 
     async def read(self, request: Callable[[], Awaitable[T]], *, urgent: bool = False) -> T:
         """For reads outside a sync. Waits for the budget, sits out rate limits and outages, and tries a few times."""
         tries = 0
         while True:
-            while wait := await self._db.value("take_read", self._rate, urgent):
+            while wait := await account.take_read(self._db, self._rate, urgent):
                 await asyncio.sleep(wait)
             try:
                 return await request()
@@ -47,17 +48,17 @@ class Budget:
     async def is_own_fault(self, error: ReadError) -> bool:
         """Whether this read failed while Stripe as a whole works. If not, slows or stops every worker."""
         if error.kind == "rate_limited":
-            await self._db.fetch("slow_down", self._rate)
+            await account.slow_down(self._db, self._rate)
             return False
         return error.kind == "not_found" or await self._diagnoses.submit(None)
 
     async def probe_outage(self) -> None:
-        if await self._db.value("claim_probe") and await self._probe():
-            await self._db.fetch("end_outage")
+        if await account.claim_probe(self._db) and await self._probe():
+            await account.end_outage(self._db)
             log.info("Stripe answers again; reads resume")
 
     async def _diagnose(self, failures: list[None]) -> list[bool]:
-        works = not await self._db.value("in_outage") and await self._probe()
+        works = not await account.in_outage(self._db) and await self._probe()
         return [works] * len(failures)
 
     async def _probe(self) -> bool:
@@ -68,8 +69,8 @@ class Budget:
         except (ReadError, TimeoutError) as cause:
             error = cause if isinstance(cause, ReadError) else ReadError("timeout", "no answer in time")
             if error.kind == "rate_limited":
-                await self._db.fetch("slow_down", self._rate)
-            elif await self._db.value("begin_outage", error.kind):
+                await account.slow_down(self._db, self._rate)
+            elif await account.begin_outage(self._db, error.kind):
                 log.error(
                     "Stripe is failing as a whole; reads stop until a probe passes",
                     kind=error.kind,

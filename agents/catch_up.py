@@ -6,12 +6,14 @@ from functools import partial
 import structlog
 
 from agents.budget import Budget
-from agents.timers import Run, State
 from billing import metrics
 from billing.reader import ReadError, StripeReader
 from streams.events import NEEDED_TYPES
 from streams.intake import Intake
+from tables import events, timers
 from tables.database import Database
+from tables.events import Lookup
+from tables.timers import Run, State
 
 log = structlog.get_logger()
 
@@ -29,38 +31,38 @@ class CatchUp:
 
     async def poll(self, run: Run) -> State:
         """The list is newest first, so the cursor moves only when a whole window has been taken in."""
-        cursor = run.state.get("cursor") or await self._db.value("installed_at")
+        cursor = run.state.get("cursor") or await timers.installed_at(self._db)
         since, after = int(cursor) - _OVERLAP_SECONDS, run.state.get("after")
         while True:
             try:
                 page = await self._budget.read(partial(self._reader.event_page, NEEDED_TYPES, since, after))
             except ReadError as error:
                 if error.kind in ("not_found", "rejected"):  # The event to go on from has left the list.
-                    await self._db.fetch("save_timer", run.name, run.token, {"cursor": cursor})
+                    await timers.save(self._db, run, {"cursor": cursor})
                 raise
             for outcome in await asyncio.gather(*(self._intake.accept(dict(event)) for event in page.data)):
                 metrics.caught_up_events.labels(outcome).inc()
             if not page.has_more:
                 return {"cursor": run.started_at}
             after = page.data[-1].id
-            await self._db.fetch("save_timer", run.name, run.token, {"cursor": cursor, "after": after})
+            await timers.save(self._db, run, {"cursor": cursor, "after": after})
 
     async def look_up_owners(self) -> None:
-        while lookups := await self._db.fetch("claim_lookups", _LOOKUPS_AT_ONCE):
-            await asyncio.gather(*(self._look_up(*lookup) for lookup in lookups))
+        while lookups := await events.claim_lookups(self._db, _LOOKUPS_AT_ONCE):
+            await asyncio.gather(*map(self._look_up, lookups))
 
-    async def _look_up(self, subscription_id: str, event_id: str, last_try: bool) -> None:
+    async def _look_up(self, lookup: Lookup) -> None:
         customer_id = None
         try:
-            customer_id = await self._budget.read(partial(self._reader.owner_of, subscription_id), urgent=True)
+            customer_id = await self._budget.read(partial(self._reader.owner_of, lookup.subscription_id), urgent=True)
         except ReadError as error:
             log.warning(
                 "cannot find a thin event's customer",
-                subscription_id=subscription_id,
-                event_id=event_id,
+                subscription_id=lookup.subscription_id,
+                event_id=lookup.event_id,
                 request_id=error.request_id,
                 error=str(error),
             )
-        # After the last try the scan and the sweep remain.
-        if customer_id or last_try:
-            await self._db.fetch("resolve_lookup", subscription_id, customer_id)
+        # If it is given up, the account scan or the sweep finds the change.
+        if customer_id or lookup.last_try:
+            await events.resolve_lookup(self._db, lookup.subscription_id, customer_id)

@@ -1,7 +1,7 @@
 """Keeps the Faust app consuming from Kafka.
 
 A consumer that dies with the broker is rebuilt when the broker returns. One that dies beside a healthy broker ends
-the process. Faust reports neither, so the watchdog reads its private state; tests pin each attribute used.
+the process. Faust reports neither, so a watchdog looks.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from agents.mailboxes import Mailboxes
 from billing import metrics
 from billing.settings import Settings
 from streams import topic
+from streams.private import consumer as private
 from streams.publisher import Publisher
 
 log = structlog.get_logger()
@@ -68,18 +69,17 @@ class Consumer:
 
     async def _watch(self, parts: PartitionApp, starting: asyncio.Task[None], began: float) -> str:
         app: Any = parts.app
-        stalled = 0.0  # Counted in looks, so that time for which this process was paused is left out.
+        stalled = 0.0  # Added up by the loop and not by the clock, so that a freeze of this process does not count.
         last_behind: dict[int, int] = {}
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            client = app.consumer._thread._consumer
-            if reason := _death(app, starting, client):
+            if reason := _failure(app, starting) or private.death(app):
                 return reason
-            if parts.agent_ended.is_set():
+            if parts.partition_agent.ended.is_set():
                 return "the agent has stopped"
 
             # With the broker away the last figures would pass for a consumer that is keeping up.
-            progress = _progress(client) if self._publisher.connected else {}
+            progress = private.progress(app) if self._publisher.connected else {}
             self._show({partition: max(end - position, 0) for partition, (position, end) in progress.items()})
 
             behind = {partition: position for partition, (position, end) in progress.items() if position < end}
@@ -100,30 +100,9 @@ class Consumer:
             log.info("partitions changed", partitions=self.partitions)
 
 
-def _death(app: Any, starting: asyncio.Task[None], client: Any) -> str | None:
+def _failure(app: Any, starting: asyncio.Task[None]) -> str | None:
     if starting.done() and (starting.cancelled() or starting.exception()):
         return "start-up was cancelled" if starting.cancelled() else repr(starting.exception())
     if app.crash_reason or app.should_stop:
         return repr(app.crash_reason) if app.crash_reason else "the app has stopped"
-    if client is not None and (coordinator := client._coordinator) is not None:
-        if coordinator._pending_exception is not None:
-            return repr(coordinator._pending_exception)
-        if coordinator._coordination_task.done():
-            return "it has left the group"
-        if client._fetcher._fetch_task.done():
-            return "it has stopped fetching"
     return None
-
-
-def _progress(client: Any) -> dict[int, tuple[int, int]]:
-    """Position and end of each partition owned and fetched from. The consumer's thread may change them meanwhile."""
-    subscription = client and client._subscription.subscription
-    if not (assignment := subscription and subscription.assignment):
-        return {}
-    progress = {}
-    for tp in assignment.tps:
-        state = assignment.state_value(tp)
-        position, end = state._position, state.highwater
-        if position is not None and end is not None:
-            progress[tp.partition] = position, end
-    return progress

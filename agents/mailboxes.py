@@ -1,4 +1,4 @@
-"""One mailbox for each workspace: wake-ups collapse, one sync runs at a time, and the most pressing goes first."""
+"""One mailbox for each workspace: wake-ups collapse, one sync runs at a time, and the highest priority goes first."""
 
 import asyncio
 import heapq
@@ -7,28 +7,21 @@ import math
 from typing import NamedTuple
 
 from billing import metrics
-from tables.work import WakeUp
+from tables.queue import WakeUp
 
-# Past this, wake-ups are dropped and the timer repeats them.
+# Past this many waiting workspaces, wake-ups are dropped and the timer repeats them.
 _CAPACITY = 50_000
-# A longer pause is left to the timer.
+# A longer pause before the next try is left to the timer.
 _LONGEST_PAUSE_SECONDS = 60
 
 
-class Letter(NamedTuple):
-    """Ordered by its first three fields; `arrival` is unique."""
+class _Place(NamedTuple):
+    """A wake-up's place in the order. `arrival` is unique, so wake-ups themselves are never compared."""
 
-    background: bool
-    turn: float
+    priority: int
+    paid_synced_at: float  # A workspace with no paid plan goes first: it may just have paid.
     arrival: int
     wakeup: WakeUp
-
-
-def _turn(wakeup: WakeUp) -> float:
-    """Paid workspaces go by how soon they lapse. An unpaid one goes before them if it may just have paid."""
-    if wakeup.paid_synced_at is not None:
-        return wakeup.paid_synced_at
-    return -math.inf if wakeup.urgent or wakeup.cause == "link" else math.inf
 
 
 class Mailboxes:
@@ -36,10 +29,11 @@ class Mailboxes:
         self.changed = asyncio.Event()
         self._capacity = capacity
         self._arrivals = itertools.count()
-        # A workspace is in at most one of these two. The heap may also hold letters that `_waiting` has replaced.
-        self._waiting: dict[str, Letter] = {}
-        self._running: dict[str, Letter | None] = {}  # with what arrived during the run, which causes one more
-        self._heap: list[Letter] = []
+        # A workspace is waiting or running, never both.
+        self._waiting: dict[str, _Place] = {}
+        self._running: dict[str, _Place] = {}
+        self._arrived_meanwhile: dict[str, _Place] = {}  # during a run, and so the cause of one more
+        self._heap: list[_Place] = []  # All of `_waiting`, and places that a better one has replaced there.
         self._paused: dict[str, asyncio.TimerHandle] = {}
         metrics.mailboxes.labels("waiting").set_function(lambda: len(self._waiting))
         metrics.mailboxes.labels("running").set_function(lambda: len(self._running))
@@ -52,31 +46,34 @@ class Mailboxes:
         if len(self._waiting) >= self._capacity and wakeup.workspace_id not in self._waiting:
             metrics.wakeups.labels("dropped").inc()
         else:
-            self._deliver(Letter(not wakeup.urgent, _turn(wakeup), next(self._arrivals), wakeup))
+            synced_at = -math.inf if wakeup.paid_synced_at is None else wakeup.paid_synced_at
+            self._deliver(_Place(wakeup.priority, synced_at, next(self._arrivals), wakeup))
 
     def peek(self) -> WakeUp | None:
         while self._heap and self._waiting.get(self._heap[0].wakeup.workspace_id) is not self._heap[0]:
             heapq.heappop(self._heap)
         return self._heap[0].wakeup if self._heap else None
 
-    def take(self, urgent: bool, most: int) -> list[Letter]:
-        """Each letter taken must come back through `done` or `put_back`."""
-        taken: list[Letter] = []
+    def take(self, urgent: bool, most: int) -> list[WakeUp]:
+        """Each wake-up taken must come back through `done` or `put_back`."""
+        taken: list[WakeUp] = []
         while len(taken) < most and (wakeup := self.peek()) and wakeup.urgent == urgent:
-            taken.append(self._waiting.pop(wakeup.workspace_id))
-            self._running[wakeup.workspace_id] = None
+            taken.append(wakeup)
+            self._running[wakeup.workspace_id] = self._waiting.pop(wakeup.workspace_id)
             if paused := self._paused.pop(wakeup.workspace_id, None):
                 paused.cancel()
         return taken
 
-    def put_back(self, letter: Letter) -> None:
-        """Return a letter unused, to the place that it had."""
-        self.done(letter.wakeup)
-        self._deliver(letter)
+    def put_back(self, wakeup: WakeUp) -> None:
+        """Return a wake-up unused, to the place that it had."""
+        place = self._running[wakeup.workspace_id]
+        self.done(wakeup)
+        self._deliver(place)
 
     def done(self, wakeup: WakeUp, again_in: float | None = None) -> None:
         workspace_id = wakeup.workspace_id
-        if arrived := self._running.pop(workspace_id):
+        del self._running[workspace_id]
+        if arrived := self._arrived_meanwhile.pop(workspace_id, None):
             self._deliver(arrived)
         elif again_in is not None and again_in <= _LONGEST_PAUSE_SECONDS:
             self._paused[workspace_id] = asyncio.get_running_loop().call_later(again_in, self._resume, wakeup)
@@ -86,11 +83,11 @@ class Mailboxes:
         del self._paused[wakeup.workspace_id]
         self.post(wakeup)
 
-    def _deliver(self, letter: Letter) -> None:
-        workspace_id = letter.wakeup.workspace_id
+    def _deliver(self, place: _Place) -> None:
+        workspace_id = place.wakeup.workspace_id
         if workspace_id in self._running:
-            self._running[workspace_id] = min(letter, self._running[workspace_id] or letter)
-        elif workspace_id not in self._waiting or letter < self._waiting[workspace_id]:
-            self._waiting[workspace_id] = letter
-            heapq.heappush(self._heap, letter)
+            self._arrived_meanwhile[workspace_id] = min(place, self._arrived_meanwhile.get(workspace_id, place))
+        elif workspace_id not in self._waiting or place < self._waiting[workspace_id]:
+            self._waiting[workspace_id] = place
+            heapq.heappush(self._heap, place)
             self.changed.set()

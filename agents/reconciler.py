@@ -7,15 +7,17 @@ from dataclasses import replace
 
 import structlog
 
-from agents.budget import Budget
-from agents.mailboxes import Letter, Mailboxes
+from agents.account import Account
+from agents.mailboxes import Mailboxes
 from billing import metrics
-from billing.reader import ReadError, StripeReader
+from billing.reader import ReadError
 from billing.settings import Settings
-from tables import work
+from tables import sync
 from tables.batching import Batcher, let_gather
-from tables.database import Database, DatabaseError
-from tables.work import Claim, Finished, Result, WakeUp
+from tables.database import Database
+from tables.errors import DatabaseError
+from tables.queue import WakeUp
+from tables.sync import Claim, ClaimOutcome, Finished, Result, SyncOutcome
 
 log = structlog.get_logger()
 
@@ -27,14 +29,12 @@ _DATABASE_PAUSE_SECONDS = 0.5
 
 
 class Reconciler:
-    def __init__(
-        self, settings: Settings, db: Database, reader: StripeReader, budget: Budget, mailboxes: Mailboxes
-    ) -> None:
+    def __init__(self, settings: Settings, db: Database, account: Account, mailboxes: Mailboxes) -> None:
         self.active_at = time.monotonic()
         self._settings = settings
         self._db = db
-        self._reader = reader
-        self._budget = budget
+        self._reader = account.reader
+        self._budget = account.budget
         self._mailboxes = mailboxes
         self._writes = Batcher(self._finish, _BATCH, patient=True)
         self._syncs: dict[asyncio.Task[None], Result] = {}
@@ -51,18 +51,18 @@ class Reconciler:
             while not self._stopping:
                 self.active_at = time.monotonic()
                 self._mailboxes.changed.clear()
-                letters, wait = self._next_letters()
-                if letters:
-                    await self._claim(letters, tasks)
-                    if len(letters) < _BATCH:
-                        await let_gather(len(letters))
+                wakeups, wait = self._next_wakeups()
+                if wakeups:
+                    await self._claim(wakeups, tasks)
+                    if len(wakeups) < _BATCH:
+                        await let_gather(len(wakeups))
                 else:
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(wait):
                             await self._mailboxes.changed.wait()
             await self._drain()
 
-    def _next_letters(self) -> tuple[list[Letter], float]:
+    def _next_wakeups(self) -> tuple[list[WakeUp], float]:
         """What to claim now, or else how long to wait if nothing changes."""
         if (first := self._mailboxes.peek()) is None:
             return [], _IDLE_SECONDS
@@ -71,36 +71,36 @@ class Reconciler:
         room = self._settings.concurrency // (1 if first.urgent else 2) - self._mailboxes.running
         return self._mailboxes.take(first.urgent, min(room, _BATCH)), _IDLE_SECONDS
 
-    async def _claim(self, letters: list[Letter], tasks: asyncio.TaskGroup) -> None:
-        urgent, settings = letters[0].wakeup.urgent, self._settings
-        ids = [letter.wakeup.workspace_id for letter in letters]
+    async def _claim(self, wakeups: list[WakeUp], tasks: asyncio.TaskGroup) -> None:
+        urgent, settings = wakeups[0].urgent, self._settings
+        ids = [wakeup.workspace_id for wakeup in wakeups]
         try:
-            claims = await work.claim(self._db, ids, urgent, settings.stripe_rate, settings.lease_seconds)
-            pause = claims.pop().wait if claims[-1].outcome == "budget" else 0
+            claims = await sync.claim(self._db, ids, urgent, settings.stripe_rate, settings.lease_seconds)
+            pause = claims.pop().wait if claims[-1].outcome is ClaimOutcome.BUDGET else 0
         except DatabaseError as error:
             log.warning("cannot claim", error=str(error))
             claims, pause = [], _DATABASE_PAUSE_SECONDS
         self._blocked_until[urgent] = time.monotonic() + pause
 
-        for (*_, wakeup), claim in zip(letters, claims, strict=False):
-            if claim.outcome == "claimed":
+        for wakeup, claim in zip(wakeups, claims, strict=False):
+            if claim.outcome is ClaimOutcome.CLAIMED:
                 task = tasks.create_task(self._sync(wakeup, claim))
                 self._syncs[task] = Result(wakeup.workspace_id, claim.customer_id, claim.token)
                 task.add_done_callback(self._syncs.pop)
             else:
-                self._mailboxes.done(wakeup, claim.wait if claim.outcome == "later" else None)
-        for letter in letters[len(claims) :]:
-            self._mailboxes.put_back(letter)
+                self._mailboxes.done(wakeup, claim.wait if claim.outcome is ClaimOutcome.LATER else None)
+        for wakeup in wakeups[len(claims) :]:
+            self._mailboxes.put_back(wakeup)
 
     async def _sync(self, wakeup: WakeUp, claim: Claim) -> None:
         result = Result(wakeup.workspace_id, claim.customer_id, claim.token)
-        # Without Postgres nothing more can be paid for or judged, and the claim is just given back.
+        # A read needs Postgres to pay for further pages and to judge a failure. Without it, the claim is given back.
         with contextlib.suppress(DatabaseError):
             await self._read(claim, result)
         finished = await self._write(result)
         _report(wakeup, claim, result, finished)
-        if finished.outcome == "refused_revision":
-            wakeup = replace(wakeup, urgent=True)
+        if finished.priority:
+            wakeup = replace(wakeup, priority=finished.priority)
         self._mailboxes.done(wakeup, finished.wait)
 
     async def _read(self, claim: Claim, result: Result) -> None:
@@ -122,15 +122,15 @@ class Reconciler:
         while waited < self._settings.lease_seconds:
             with contextlib.suppress(DatabaseError):
                 finished = await self._writes.submit(result)
-                if finished.outcome != "busy":
+                if finished.outcome is not SyncOutcome.BUSY:
                     return finished
             await asyncio.sleep(pause)
             pause, waited = min(pause * 2, _DATABASE_PAUSE_SECONDS), waited + pause
-        return Finished("deferred", None, None, None, None)
+        return Finished(SyncOutcome.DEFERRED)
 
     async def _finish(self, results: list[Result]) -> list[Finished]:
         try:
-            return await work.finish(self._db, results, self._settings.stale_seconds)
+            return await sync.finish(self._db, results, self._settings.stale_seconds)
         except DatabaseError as error:
             log.warning("cannot write", error=str(error))
             raise
@@ -159,7 +159,7 @@ def _report(wakeup: WakeUp, claim: Claim, result: Result, finished: Finished) ->
         metrics.webhook_to_row_seconds.observe(finished.event_age)
     (log.warning if result.error else log.info)(
         "sync",
-        outcome=finished.outcome,
+        outcome=finished.outcome.value,
         cause=wakeup.cause,
         workspace_id=result.workspace_id,
         customer_id=result.customer_id,

@@ -1,34 +1,24 @@
 """The account scan: one read confirms a hundred workspaces. Postgres keeps its pages and does the comparing."""
 
 import asyncio
-from dataclasses import dataclass
 from functools import partial
 
 import structlog
 
 from agents.budget import Budget
-from agents.timers import Run, State
 from billing.errors import TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.subscriptions import ENDED
+from tables import scan
 from tables.database import Database
+from tables.scan import Range
+from tables.timers import Run, State
 
 log = structlog.get_logger()
 
 _PARALLEL_RANGES = 8
 # A range is split only after this many full pages, so the part-filled last page of each adds little to the cost.
 _PAGES_BEFORE_SPLIT = 20
-_COMPARE_BATCH = 2000
-# The report reads every scanned row in one statement.
-_COMPARE_SECONDS = 600
-
-
-@dataclass
-class _Range:
-    id: int
-    since: int | None
-    before: int | None
-    cursor: str | None
 
 
 class AccountScan:
@@ -44,29 +34,27 @@ class AccountScan:
         except ReadError as error:
             if error.kind in ("not_found", "rejected"):
                 # Stripe does not know the cursor, as after a change of key, so resuming would fail for ever.
-                await self._db.fetch("discard_scan", run.token, timeout=_COMPARE_SECONDS)
+                await scan.discard(self._db, run)
             raise
-        totals: State | None = None
-        while totals is None:
-            totals = await self._db.value("compare_scan", run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS)
+        totals = await scan.compare(self._db, run)
         log.info("scan complete", **totals)
         return totals
 
     async def _list_all(self, run: Run) -> None:
-        rows = await self._db.fetch("open_scan", run.token)
-        self._open_ranges = len(rows)
+        ranges = await scan.open_ranges(self._db, run)
+        self._open_ranges = len(ranges)
         failure: Exception | None = None
         try:
             async with asyncio.TaskGroup() as tasks:
-                for row in rows:
-                    tasks.create_task(self._list(run, _Range(*row), tasks))
+                for part in ranges:
+                    tasks.create_task(self._list(run, part, tasks))
         except* TrueupError as errors:
             failure = errors.exceptions[0]
         # Not inside except*: before Python 3.11.4 that wraps it in a group, which would pass the timer by.
         if failure:
             raise failure
 
-    async def _list(self, run: Run, part: _Range, tasks: asyncio.TaskGroup) -> None:
+    async def _list(self, run: Run, part: Range, tasks: asyncio.TaskGroup) -> None:
         pages, newest = 0, 0
         while True:
             page = await self._budget.read(
@@ -84,9 +72,9 @@ class AccountScan:
             if split_at is not None:
                 part.since = split_at
                 self._open_ranges += 1
-            rows = [(s.customer, s.stored()) for s in page.data if s.status not in ENDED]
-            for older in await self._db.fetch("save_scan_page", run.token, part.id, rows, part.cursor, split_at):
-                tasks.create_task(self._list(run, _Range(*older), tasks))
+            living = [s for s in page.data if s.status not in ENDED]
+            for older in await scan.save_page(self._db, run, part, living, split_at):
+                tasks.create_task(self._list(run, older, tasks))
             if not page.has_more:
                 self._open_ranges -= 1
                 return

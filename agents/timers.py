@@ -3,29 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any
 
 import structlog
 
 from billing import metrics
 from billing.errors import TrueupError
-from tables.database import Database, DatabaseError
+from tables import timers
+from tables.database import Database
+from tables.errors import DatabaseError
+from tables.timers import Run, State
 
 log = structlog.get_logger()
-
-State = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Run:
-    """One worker's hold on a timer. `state` is what the job last saved or returned."""
-
-    name: str
-    token: str
-    started_at: float
-    state: State
 
 
 async def every(seconds: float, step: Callable[[], Awaitable[None]]) -> None:
@@ -57,31 +45,25 @@ class Timer:
             await every(min(self._seconds / 4, 1), self._run_timer)
 
     async def _run_timer(self) -> None:
-        period, lease = timedelta(seconds=self._seconds), timedelta(seconds=self._lease)
-        if not (claimed := await self._db.fetch("claim_timer", self._name, period, lease)):
+        if not (run := await timers.claim(self._db, self._name, self._seconds, self._lease)):
             return
-        run = Run(self._name, *claimed[0])
         job = asyncio.ensure_future(self._job(run))
         try:
             while not (await asyncio.wait([job], timeout=self._lease / 3))[0]:
-                if not await self._hold(run, self._lease):
+                if not await timers.lease(self._db, run, self._lease):
                     return
-            await self._db.fetch("finish_timer", run.name, run.token, job.result())
+            await timers.finish(self._db, run, job.result())
             self._failures = 0
             metrics.timer_runs.labels(run.name, "ok").inc()
         except TrueupError as error:
             self._failures += 1
             metrics.timer_runs.labels(run.name, "failed").inc()
             log.warning("timer failed", timer=run.name, error=str(error), request_id=getattr(error, "request_id", None))
-            await self._hold(run, min(2 ** min(self._failures, 12), self._seconds))
+            await timers.lease(self._db, run, min(2 ** min(self._failures, 12), self._seconds))
         except asyncio.CancelledError:
             job.cancel()
             with contextlib.suppress(DatabaseError):
-                await self._hold(run, 0, timeout=1)
+                await timers.lease(self._db, run, 0, timeout=1)
             raise
         finally:
             job.cancel()
-
-    async def _hold(self, run: Run, seconds: float, timeout: float = 5) -> bool:
-        lease = timedelta(seconds=seconds)
-        return bool(await self._db.value("lease_timer", run.name, run.token, lease, timeout=timeout))

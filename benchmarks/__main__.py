@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import machine, report, scale
+from benchmarks import machine, report, scale, upgrade
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -99,8 +99,7 @@ async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_r
     return results
 
 
-@main.command("scale")
-@click.option(
+_sizes_option = click.option(
     "--workspaces",
     "sizes",
     type=click.IntRange(1000),
@@ -109,6 +108,10 @@ async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_r
     show_default=True,
     help="Once for each size.",
 )
+
+
+@main.command("scale")
+@_sizes_option
 @click.option("--import-rows", type=click.IntRange(1), default=scale.IMPORT_ROWS, show_default=True)
 @click.option("--kafka/--in-process", default=True, help="The worker's transport.")
 def at_scale(sizes: tuple[int, ...], import_rows: int, kafka: bool) -> None:
@@ -116,6 +119,15 @@ def at_scale(sizes: tuple[int, ...], import_rows: int, kafka: bool) -> None:
     with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
         results = {size: uvloop.run(scale.measure(folder, broker, size, import_rows)) for size in sorted(set(sizes))}
     click.echo(scale.section(results, import_rows))
+
+
+@main.command("upgrade")
+@_sizes_option
+def upgrading(sizes: tuple[int, ...]) -> None:
+    """Measure `migrate` from the last release, and `plans apply`, and how long they make others wait."""
+    with _bench_room(kafka=False, peers=[]) as (folder, _):
+        results = {size: uvloop.run(upgrade.measure(folder, size)) for size in sorted(set(sizes))}
+    click.echo(upgrade.section(results))
 
 
 if __name__ == "__main__":

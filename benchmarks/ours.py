@@ -71,9 +71,8 @@ class Trueup(System):
     async def is_idle(self) -> bool:
         # The order makes it an index scan whatever the statistics say, so that polling takes little of the cores.
         query = """
-            SELECT NOT EXISTS (SELECT FROM trueup.inbox) AND (
-                SELECT true FROM trueup.workspaces WHERE due_at IS NOT NULL ORDER BY urgent, emit_at LIMIT 1
-            ) IS NULL
+            SELECT NOT EXISTS (SELECT FROM trueup.inbox)
+                AND (SELECT true FROM trueup.queue ORDER BY workspace_id LIMIT 1) IS NULL
         """
         return bool(await self.sql.fetchval(query))
 

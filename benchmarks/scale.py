@@ -51,7 +51,7 @@ class Figures:
     import_seconds: float
 
 
-class _Filled(Trueup):
+class Filled(Trueup):
     """With rows as syncs would have left them over the last half hour, and no process yet."""
 
     async def start(self) -> None:
@@ -83,12 +83,12 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         click.echo(f"{size:,} workspaces: {step}...", err=True)
 
     say("filling")
-    async with _Filled(folder / f"scale-{size}", size, kafka, **LIFTED_BUDGET) as system:
+    async with Filled(folder / f"scale-{size}", size, kafka, **LIFTED_BUDGET) as system:
         gc.freeze()
         say("queries")
         chance = random.Random(size)
         sql = system.sql
-        tick = await _median_ms(sql, SQL["overdue"], [_TICK] * _SAMPLES)
+        tick = await _median_ms(sql, SQL["tick"], [_TICK] * _SAMPLES)
         idle_sweep = await _median_ms(sql, SQL["sweep"], [(timedelta(hours=1), _SWEEP_CAP)] * _SAMPLES)
         workspaces = [(f"workspace_{chance.randrange(size)}",) for _ in range(_SAMPLES)]
         entitlement = await _median_ms(sql, "SELECT * FROM trueup.entitlement($1::text)", workspaces)
@@ -125,7 +125,7 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
     )
 
 
-def _check(holds: object, problem: str) -> None:
+def check(holds: object, problem: str) -> None:
     if not holds:
         raise TrueupError(f"{problem}, so its figure would mean nothing. Fix trueup or the benchmark.")
 
@@ -146,7 +146,7 @@ async def _full_sweep_ms(sql: asyncpg.Connection, size: int) -> float:
     took = await _ms(sql, SQL["sweep"], timedelta(0), _SWEEP_CAP)
     asked = await sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE due_at IS NOT NULL")
     await sql.execute("ROLLBACK")
-    _check(asked == min(size, _SWEEP_CAP), f"The sweep asked for {asked} syncs")
+    check(asked == min(size, _SWEEP_CAP), f"The sweep asked for {asked} syncs")
     return took
 
 
@@ -180,7 +180,7 @@ async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -
             await sql.execute(f"INSERT INTO {name} (workspace_id) SELECT 'workspace_0' FROM generate_series(1, 100)")
         except asyncpg.PostgresError as error:
             refusal = error.sqlstate
-        _check(refusal == "TU001", "The guard let a workspace past its limit")
+        check(refusal == "TU001", "The guard let a workspace past its limit")
     plain, guarded, covered = map(median, times.values())
     return guarded - plain, covered - plain
 
@@ -197,8 +197,8 @@ async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
     [(began, ended)] = await system.sql.fetch("SELECT started_at, succeeded_at FROM trueup.timers WHERE name = 'scan'")
     left = await system.sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE synced_at < $1", began)
     free = await system.sql.fetch("SELECT subscription_id FROM trueup.entitlements WHERE effective_plan = 'free'")
-    _check(not left, f"The scan left {left} workspaces unconfirmed")
-    _check({row[0] for row in free} == cancelled, "The scan did not find exactly the cancellations")
+    check(not left, f"The scan left {left} workspaces unconfirmed")
+    check({row[0] for row in free} == cancelled, "The scan did not find exactly the cancellations")
     return worker, (ended - began).total_seconds()
 
 
@@ -209,7 +209,7 @@ async def _scrape_ms(system: Trueup, worker: Service, expired: list[str]) -> flo
         began = time.perf_counter()
         _, page = await worker.get("/metrics")
         times.append((time.perf_counter() - began) * 1000)
-        _check("trueup_figures_up 1" in page, "A scrape could not read the figures")
+        check("trueup_figures_up 1" in page, "A scrape could not read the figures")
     return median(times)
 
 
@@ -231,7 +231,7 @@ async def _import_seconds(system: Trueup, rows: int) -> float:
     paying = await system.sql.fetchval(
         "SELECT count(*) FROM trueup.entitlements WHERE workspace_id LIKE 'imported%' AND effective_plan = 'team'"
     )
-    _check(paying == rows, f"The import left {paying} of {rows} workspaces on their plan")
+    check(paying == rows, f"The import left {paying} of {rows} workspaces on their plan")
     return took
 
 

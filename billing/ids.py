@@ -7,8 +7,9 @@ from pydantic import StringConstraints
 
 _STRIPE_ID = r"[A-Za-z0-9_.@:-]{1,255}"
 _is_stripe_id = re.compile(_STRIPE_ID).fullmatch
-# The same rule as in trueup.link_customer.
-_is_customer_id = re.compile(r"cus_[A-Za-z0-9_-]{1,251}").fullmatch
+# Postgres is given this pattern too, for trueup.link_customer.
+CUSTOMER_ID = r"cus_[A-Za-z0-9_-]{1,251}"
+_is_customer_id = re.compile(CUSTOMER_ID).fullmatch
 _is_storable = re.compile(r"[^\x00\ud800-\udfff]{1,255}").fullmatch
 
 # For values that their owner may choose freely, as with the ids of older prices and products.

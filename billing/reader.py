@@ -6,11 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import aiohttp
-import orjson
 import stripe
 from pydantic import BaseModel, ValidationError
 
@@ -57,12 +56,6 @@ class Reading:
     request_id: str | None
 
 
-class _Answer(dict[str, str]):
-    """A good answer's headers, which carry its body past the client. That would decode and format it for its log."""
-
-    body = b""
-
-
 class _Transport(stripe.AIOHTTPClient):
     """The client's own aiohttp transport keeps a connection when a read is cancelled, and allows only 100 at once."""
 
@@ -81,12 +74,7 @@ class _Transport(stripe.AIOHTTPClient):
     ) -> tuple[bytes, int, Mapping[str, str]]:
         async with self.session.request(method, url, headers=headers, allow_redirects=False) as response:
             self.last_date = response.headers.get("Date", "")
-            body = await response.read()
-            if response.status != 200:
-                return body, response.status, response.headers
-            answer = _Answer({"request-id": response.headers.get("Request-Id", "")})
-            answer.body = body
-            return b"{}", response.status, answer
+            return await response.read(), response.status, response.headers
 
 
 class StripeReader:
@@ -200,7 +188,7 @@ class StripeReader:
             # Raw, because building the client's typed objects costs ten times as much as the request.
             response = await self._client.raw_request_async("get", path, **params)
             request_id = _safe(response.request_id)
-            return model.model_validate(orjson.loads(cast(_Answer, response.headers).body)), request_id
+            return model.model_validate(response.data), request_id
         except asyncio.CancelledError:
             outcome = "timeout"
             raise

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from billing.ids import Name, StripeId
 
+# The statuses that a subscription never leaves. Postgres is given them too, as trueup.has_ended.
 ENDED = frozenset({"canceled", "incomplete_expired"})
 # Ended subscriptions never grant. A few are kept so that `trueup explain` can show what happened.
 _ENDED_KEPT = 5

@@ -1,7 +1,7 @@
 """From a payload of any API version to the ids in it. Nothing else in a payload is believed."""
 
 from billing.ids import is_stripe_id
-from tables.work import Event
+from tables.events import Event, EventOutcome
 
 # The events to subscribe to, and those that catch-up polls.
 NEEDED_TYPES = (
@@ -28,15 +28,15 @@ _HINT_TYPES = frozenset(
 )
 
 
-def read_event(payload: object) -> Event | str:
-    """The event's ids, or else why there is nothing to do: malformed, connected_account or irrelevant."""
+def read_event(payload: object) -> Event | EventOutcome:
+    """The event's ids, or else why there is nothing to do."""
     event_id, kind = _field(payload, "id"), _field(payload, "type")
     shape = _field(payload, "object")
     if shape not in (None, "event", "v2.core.event") or not is_stripe_id(event_id) or not isinstance(kind, str):
-        return "malformed"
+        return EventOutcome.MALFORMED
     thin = shape == "v2.core.event"
     if _field(payload, "context" if thin else "account"):
-        return "connected_account"
+        return EventOutcome.CONNECTED_ACCOUNT
 
     kind = kind.removeprefix("v1.")
     subject = _field(payload, "related_object") if thin else _field(_field(payload, "data"), "object")
@@ -48,7 +48,7 @@ def read_event(payload: object) -> Event | str:
     elif kind in _HINT_TYPES or kind.startswith(("customer.subscription.", "subscription_schedule.")):
         customer = _id(_field(subject, "customer"))
     if not (customer or subscription) or not is_stripe_id(kind):
-        return "irrelevant"
+        return EventOutcome.IRRELEVANT
     livemode = _field(payload, "livemode")
     return Event(event_id, kind, livemode if isinstance(livemode, bool) else None, customer, subscription)
 

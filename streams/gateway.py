@@ -10,7 +10,8 @@ from aiohttp import web
 from billing import metrics
 from streams.intake import Intake
 from streams.signatures import SignatureError, Verifier
-from tables.database import DatabaseError
+from tables.errors import DatabaseError
+from tables.events import EventOutcome
 
 log = structlog.get_logger()
 
@@ -31,11 +32,14 @@ class Gateway:
         self._verifier = verifier
         self._intake = intake
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
-        if request.path != PATH:
-            return _answer(404, {"error": f"webhooks go to POST {PATH}"})
-        if request.method != "POST":
-            return web.Response(status=405, headers={"Allow": "POST"})
+    def application(self) -> web.Application:
+        # aiohttp refuses a body that reaches its limit, and ours may be reached.
+        app = web.Application(client_max_size=MAX_BODY_BYTES + 1)
+        app.router.add_post(PATH, self._handle)
+        app.router.add_route("*", f"/{{other:(?!{PATH[1:]}$).*}}", _not_found)
+        return app
+
+    async def _handle(self, request: web.Request) -> web.Response:
         began = time.monotonic()
         try:
             outcome = await self._take(request)
@@ -48,7 +52,7 @@ class Gateway:
         metrics.webhook_seconds.observe(time.monotonic() - began)
         return response
 
-    async def _take(self, request: web.BaseRequest) -> str:
+    async def _take(self, request: web.Request) -> str:
         body = await _read_body(request)
         try:
             self._verifier.verify(request.headers, body)
@@ -56,29 +60,30 @@ class Gateway:
         except SignatureError as error:
             raise _RefusedError(400, "bad_signature", str(error)) from None
         except orjson.JSONDecodeError:
-            outcome = "malformed"
+            outcome = EventOutcome.MALFORMED
         except DatabaseError as error:
             raise _RefusedError(503, "unavailable", "the event could not be stored; send it again") from error
-        if outcome == "malformed":
-            raise _RefusedError(400, outcome, "the body is not a Stripe event")
-        return outcome
+        if outcome is EventOutcome.MALFORMED:
+            raise _RefusedError(400, outcome.value, "the body is not a Stripe event")
+        return outcome.value
 
 
-async def _read_body(request: web.BaseRequest) -> bytes:
-    body = b""
+async def _read_body(request: web.Request) -> bytes:
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            # A low-level aiohttp server leaves this to its handler, and curl waits for it before a large body.
-            if request.headers.get("Expect", "").lower() == "100-continue":
-                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                request.writer.output_size = 0
-            while max(len(body), request.content_length or 0) <= MAX_BODY_BYTES:
-                if not (chunk := await request.content.readany()):
+        # A length that is announced is refused without waiting for the body.
+        if (request.content_length or 0) <= MAX_BODY_BYTES:
+            async with asyncio.timeout(_BODY_SECONDS):
+                if len(body := await request.read()) <= MAX_BODY_BYTES:
                     return body
-                body += chunk
+    except web.HTTPRequestEntityTooLarge:
+        pass
     except Exception:  # aiohttp raises many kinds for a broken body, and their text may quote it.
         raise _RefusedError(400, "malformed", "the body did not arrive whole") from None
     raise _RefusedError(413, "too_large", "the body is over 1 MiB")
+
+
+async def _not_found(_: web.Request) -> web.Response:
+    return _answer(404, {"error": f"webhooks go to POST {PATH}"})
 
 
 def _answer(status: int, body: dict[str, str]) -> web.Response:

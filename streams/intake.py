@@ -6,15 +6,16 @@ from typing import Protocol
 import structlog
 
 from streams.events import read_event
-from tables import work
+from tables import events
 from tables.batching import Batcher
 from tables.database import Database
-from tables.work import Event, WakeUp
+from tables.events import Event, EventOutcome
+from tables.queue import WakeUp
 
 log = structlog.get_logger()
 
 # How long a wake-up has to get its workspace claimed before the timer sends another.
-_GRACE_SECONDS = 2
+_HEAD_START_SECONDS = 2
 
 
 class Outlet(Protocol):
@@ -33,24 +34,24 @@ class Intake:
         self._source = source
         self._commits = Batcher(self._commit)
 
-    async def accept(self, payload: object) -> str:
+    async def accept(self, payload: object) -> EventOutcome:
         """Return the outcome once it is durable, or raise DatabaseError."""
         event = read_event(payload)
-        return event if isinstance(event, str) else await self._commits.submit(event)
+        return event if isinstance(event, EventOutcome) else await self._commits.submit(event)
 
-    async def _commit(self, events: list[Event]) -> list[str]:
+    async def _commit(self, batch: list[Event]) -> list[EventOutcome]:
         outlet = self._outlet if self._outlet and self._outlet.connected else None
-        recorded = await work.record_events(self._db, events, self._source, _GRACE_SECONDS if outlet else 0)
+        accepted = await events.accept(self._db, batch, self._source, _HEAD_START_SECONDS if outlet else 0)
         if outlet:
-            outlet.publish(list({r.wakeup.workspace_id: r.wakeup for r in recorded if r.wakeup}.values()))
-        for event, result in zip(events, recorded, strict=True):
+            outlet.publish(list({r.wakeup.workspace_id: r.wakeup for r in accepted if r.wakeup}.values()))
+        for event, result in zip(batch, accepted, strict=True):
             log.info(
                 "event",
-                outcome=result.outcome,
+                outcome=result.outcome.value,
                 source=self._source,
                 type=event.type,
                 event_id=event.id,
                 customer_id=event.customer_id,
                 workspace_id=result.wakeup and result.wakeup.workspace_id,
             )
-        return [result.outcome for result in recorded]
+        return [result.outcome for result in accepted]

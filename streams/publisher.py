@@ -12,8 +12,9 @@ from aiokafka import AIOKafkaProducer, errors
 from billing import metrics
 from billing.settings import Settings
 from streams import record, topic
+from streams.private.producer import close_unflushed
 from tables.batching import let_gather
-from tables.work import WakeUp
+from tables.queue import WakeUp
 
 log = structlog.get_logger()
 
@@ -70,7 +71,7 @@ class Publisher:
                     log.error("running without Kafka; work goes through Postgres alone", reason=complaint)
             finally:
                 self._set_connected(False)
-                await topic.close_within(_CLOSE_SECONDS, _close(producer))
+                await topic.close_within(_CLOSE_SECONDS, close_unflushed(producer))
             pause = min(pause + _PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS)
             await asyncio.sleep(pause)
 
@@ -81,7 +82,7 @@ class Publisher:
                 async with asyncio.timeout(_CHECK_SECONDS):
                     await self._has_pending.wait()
             self._has_pending.clear()
-            # They stay in the list until confirmed, so that a failure hands them on.
+            # Wake-ups stay pending until the broker confirms them, so that after a failure `on_unsent` gets them.
             records = [record.encode(wakeup) for wakeup in self._pending]
             async with asyncio.timeout(_SEND_SECONDS):
                 if records:
@@ -105,12 +106,3 @@ class Publisher:
         self.tried.set()
         unsent, self._pending = self._pending, []
         self.on_unsent(unsent)
-
-
-async def _close(producer: AIOKafkaProducer) -> None:
-    """stop() without its flush, which never ends while the broker is away. What was unconfirmed has been handed on."""
-    producer._closed = True
-    try:
-        await producer._sender.close()
-    finally:
-        await producer.client.close()

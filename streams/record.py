@@ -1,16 +1,21 @@
-"""The record on the topic. The key is the workspace id in UTF-8; the value, which is optional, sets its priority."""
+"""A wake-up as a record on the topic. The key is the workspace id in UTF-8; the optional value sets its place."""
 
 import orjson
 
 from billing.ids import is_workspace_id
-from tables.work import WakeUp
+from tables.queue import Priority, WakeUp
 
 # The cause is logged, and anyone who may write to the topic chooses it.
 _LONGEST_CAUSE = 32
 
 
 def encode(wakeup: WakeUp) -> tuple[bytes, bytes]:
-    value = {"cause": wakeup.cause, "urgent": wakeup.urgent, "paid_synced_at": wakeup.paid_synced_at}
+    value = {
+        "cause": wakeup.cause,
+        "urgent": wakeup.urgent,
+        "paid_synced_at": wakeup.paid_synced_at,
+        "priority": wakeup.priority,
+    }
     return wakeup.workspace_id.encode(), orjson.dumps(value)
 
 
@@ -22,10 +27,12 @@ def decode(key: bytes | None, value: bytes | None) -> WakeUp | None:
     try:
         hints = orjson.loads(value or b"")
         cause, synced_at = hints.get("cause"), hints.get("paid_synced_at")
+        # Other producers, and the last release, say only whether it is urgent.
+        priority = Priority.PAID if hints.get("urgent") is False else Priority.URGENT
         return WakeUp(
             workspace_id,
             cause if isinstance(cause, str) and len(cause) <= _LONGEST_CAUSE else "webhook",
-            hints.get("urgent") is not False,
+            next((known for known in Priority if known == hints.get("priority")), priority),
             synced_at if type(synced_at) in (int, float) else None,
         )
     except (orjson.JSONDecodeError, AttributeError):

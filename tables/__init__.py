@@ -1,1 +1,1 @@
-"""Postgres: migrations, named queries and their typed callers."""
+"""Postgres: migrations, today's functions and views, and typed calls. Nothing outside this package speaks SQL."""

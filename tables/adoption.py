@@ -1,22 +1,43 @@
 """Moving an application over: importing its links, and comparing its plans with ours."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from typing import NamedTuple
-
-import asyncpg
 
 from billing.catalogue import Catalogue
 from billing.errors import TrueupError
-from tables.database import SQL, Connection, Database
+from tables.database import SQL, Database, Session, Transaction
 
 _BATCH = 5000
+
+
+class Verdict(StrEnum):
+    LINKED = "linked"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    ALREADY_SYNCED = "already_synced"
+    WORKSPACE_TAKEN = "workspace_taken"
+    CUSTOMER_TAKEN = "customer_taken"
+    WAS_UNLINKED = "was_unlinked"
+
+
+class Disagreement(StrEnum):
+    WOULD_LOSE = "would_lose"
+    WOULD_GAIN = "would_gain"
+    NOT_LISTED = "not_listed"
+    UNCONFIRMED = "unconfirmed"  # Ours is still the imported plan, so agreeing with it proves nothing.
+
+
 _CONFLICTS = {
-    "workspace_taken": "workspace {workspace} is already linked to {other_customer}; unlink it first",
-    "customer_taken": "customer {customer} is already linked to workspace {other_workspace}; unlink that first",
-    "was_unlinked": "workspace {workspace} has been unlinked; to undo that, call trueup.link_customer",
+    Verdict.WORKSPACE_TAKEN: "workspace {link.workspace_id} is already linked to {row.other_customer}; unlink it first",
+    Verdict.CUSTOMER_TAKEN: (
+        "customer {link.customer_id} is already linked to workspace {row.other_workspace}; unlink that first"
+    ),
+    Verdict.WAS_UNLINKED: "workspace {link.workspace_id} has been unlinked; to undo that, call trueup.link_customer",
 }
 
 
@@ -33,7 +54,7 @@ class Link(NamedTuple):
 
 @dataclass
 class Judgement:
-    counts: Counter[str] = field(default_factory=Counter)  # linked, updated, unchanged, already_synced
+    counts: Counter[str] = field(default_factory=Counter)  # By verdict, without the conflicts.
     conflicts: list[tuple[int, str]] = field(default_factory=list)
     to_write: list[Link] = field(default_factory=list)
 
@@ -41,67 +62,83 @@ class Judgement:
 @dataclass(frozen=True)
 class Difference:
     workspace_id: str
-    kind: str  # would_lose, would_gain, not_listed or unconfirmed
+    kind: Disagreement
     theirs: str | None
     ours: str
     reason: str
 
 
-async def select(db: Database, query: str, most: int) -> list[asyncpg.Record]:
-    """Run the operator's own SQL, read-only."""
-    async with db.transaction(readonly=True) as connection:
-        return await connection.fetch(f"SELECT * FROM ({query.strip().rstrip(';')}\n) AS given LIMIT {most}")
+@dataclass(frozen=True, slots=True)
+class _Judged:
+    verdict: Verdict
+    other_customer: str | None
+    other_workspace: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Compared:
+    workspace_id: str
+    theirs: str | None
+    ours: str
+    reason: str
+
+
+async def select(db: Database, query: str, most: int) -> tuple[list[str], list[tuple[object, ...]]]:
+    """Run the operator's own SQL, read-only. Returns its columns' names, which may repeat, and its rows."""
+    async with db.transaction(readonly=True) as transaction:
+        records = await transaction.fetch(f"SELECT * FROM ({query.strip().rstrip(';')}\n) AS given LIMIT {most}", ())
+    return list(records[0].keys()) if records else [], list(map(tuple, records))
+
+
+@contextlib.asynccontextmanager
+async def importing(db: Database) -> AsyncIterator[Transaction]:
+    """A transaction during which the catalogue stays as it is."""
+    async with db.transaction() as transaction:
+        await transaction.run("share_catalogue")
+        yield transaction
 
 
 async def judge(
-    connection: Connection, links: Sequence[Link], with_plans: bool, advance: Callable[[int], None] = lambda _: None
+    db: Session, links: Sequence[Link], with_plans: bool, advance: Callable[[int], None] = lambda _: None
 ) -> Judgement:
     """Without `with_plans` the source says nothing of plans, and those imported earlier stay."""
     judgement = Judgement()
     for batch in _batches(links):
-        rows = await connection.fetch(SQL["judge_links"], *_columns(batch), with_plans)
-        for link, (verdict, other_customer, other_workspace) in zip(batch, rows, strict=True):
-            if conflict := _CONFLICTS.get(verdict):
-                words = conflict.format(
-                    workspace=link.workspace_id,
-                    customer=link.customer_id,
-                    other_customer=other_customer,
-                    other_workspace=other_workspace,
-                )
-                judgement.conflicts.append((link.line, words))
+        for link, row in zip(batch, await db.rows(_Judged, "judge_links", *_columns(batch), with_plans), strict=True):
+            if conflict := _CONFLICTS.get(row.verdict):
+                judgement.conflicts.append((link.line, conflict.format(link=link, row=row)))
                 continue
-            judgement.counts[verdict] += 1
-            if verdict in ("linked", "updated"):
+            judgement.counts[row.verdict] += 1
+            if row.verdict in (Verdict.LINKED, Verdict.UPDATED):
                 judgement.to_write.append(link)
         advance(len(batch))
     return judgement
 
 
-async def write(connection: Connection, links: Sequence[Link], advance: Callable[[int], None]) -> None:
-    """The caller's transaction shares the catalogue lock. A row that was synced since it was judged is left alone."""
+async def write(transaction: Transaction, links: Sequence[Link], advance: Callable[[int], None]) -> None:
+    """Within `importing`. A row that was synced since it was judged is left alone."""
     for batch in _batches(links):
-        written = {row[0] for row in await connection.fetch(SQL["write_links"], *_columns(batch))}
+        written = set(await transaction.values(str, "write_links", *_columns(batch)))
         passed_over = [link for link in batch if link.workspace_id not in written]
-        if conflicts := (await judge(connection, passed_over, with_plans=True)).conflicts:
+        if conflicts := (await judge(transaction, passed_over, with_plans=True)).conflicts:
             raise TrueupError(f"Nothing was imported, because meanwhile {conflicts[0][1]}. Run the import again.")
         advance(len(batch))
     if links:
-        await connection.execute(SQL["close_import"])
+        await transaction.script(SQL["close_import"])
 
 
-async def compare(connection: Connection, catalogue: Catalogue, plans: Mapping[str, str]) -> list[Difference]:
+async def compare(db: Session, catalogue: Catalogue, plans: Mapping[str, str]) -> list[Difference]:
     order = [plan.name for plan in catalogue.plans]
     differences = []
-    for workspace, theirs, ours, reason, *_ in await connection.fetch(
-        SQL["compare_plans"], list(plans), list(plans.values())
-    ):
-        if theirs is None:
-            kind = "not_listed"
-        elif theirs == ours:
-            kind = "unconfirmed"  # Ours is still the imported plan, so agreeing with it proves nothing.
+    for row in await db.rows(_Compared, "compare_plans", list(plans), list(plans.values())):
+        if row.theirs is None:
+            kind = Disagreement.NOT_LISTED
+        elif row.theirs == row.ours:
+            kind = Disagreement.UNCONFIRMED
         else:
-            kind = "would_lose" if order.index(ours) < order.index(theirs) else "would_gain"
-        differences.append(Difference(workspace, kind, theirs, ours, reason))
+            is_lower = order.index(row.ours) < order.index(row.theirs)
+            kind = Disagreement.WOULD_LOSE if is_lower else Disagreement.WOULD_GAIN
+        differences.append(Difference(row.workspace_id, kind, row.theirs, row.ours, row.reason))
     return differences
 
 
@@ -109,5 +146,6 @@ def _batches(links: Sequence[Link]) -> Iterator[Sequence[Link]]:
     return (links[start : start + _BATCH] for start in range(0, len(links), _BATCH))
 
 
-def _columns(batch: Sequence[Link]) -> list[tuple[object, ...]]:
-    return list(zip(*batch, strict=True))[1:]
+def _columns(batch: Sequence[Link]) -> list[list[object]]:
+    names = ("workspace_id", "customer_id", "plan", "seats", "synced_at")
+    return [[getattr(link, name) for link in batch] for name in names]

@@ -1,40 +1,29 @@
-"""The connection pool and the named queries.
-
-Nothing here depends on a session (no named statements, settings or session locks), so it works through PgBouncer
-in transaction mode.
-"""
+"""Running the named queries of tables/queries/, with results checked against a type, by column name."""
 
 import asyncio
+import contextlib
+import functools
+import random
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeVar
 
 import asyncpg
-import orjson
+from pydantic import TypeAdapter
 
-from billing import metrics
-from billing.errors import TrueupError
 from billing.settings import Settings
+from tables.errors import BlockedError, Blocker, DatabaseError
+from tables.pool import Connection, Pool
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
-else:
-    Connection = asyncpg.pool.PoolConnectionProxy
+T = TypeVar("T")
 
-_CONNECT_SECONDS = 5
 _STATEMENT_SECONDS = 5
-_GOING_AWAY = (asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, asyncpg.TooManyConnectionsError)
-_BAD_URL = "DATABASE_URL is not a Postgres address. Write it as postgresql://user:password@host:port/database."
-
-
-class DatabaseError(TrueupError):
-    """Postgres could not be reached, or refused a statement."""
-
-
-class DatabaseUnreachableError(DatabaseError):
-    """Waiting may be enough."""
+_LOCK_SECONDS = 10
+# How long to queue for a lock that others would have to queue behind.
+BRIEF_LOCK_SECONDS = 0.25
 
 
 def _load_queries() -> dict[str, str]:
@@ -48,95 +37,140 @@ def _load_queries() -> dict[str, str]:
 SQL = _load_queries()
 
 
-class Database:
-    def __init__(self, settings: Settings) -> None:
-        self._url = settings.require("database_url")
-        self._size = settings.pool_size
+@functools.cache
+def _list_of(shape: Any) -> TypeAdapter[list[Any]]:
+    return TypeAdapter(list[shape])
+
+
+def _typed(shape: Any, values: list[Any]) -> list[Any]:
+    return _list_of(shape).validate_python(values)
+
+
+class Session(ABC):
+    """Somewhere to run a query. Only a service has a `timeout`; a command waits for as long as its user does."""
+
+    @abstractmethod
+    async def fetch(self, sql: str, args: Sequence[object], timeout: float) -> list[asyncpg.Record]: ...
+
+    async def run(self, query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> None:
+        await self.fetch(SQL[query], args, timeout)
+
+    async def rows(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> list[T]:
+        return _typed(shape, [dict(row) for row in await self.fetch(SQL[query], args, timeout)])
+
+    async def row(self, shape: type[T], query: str, *args: object) -> T:
+        (only,) = await self.rows(shape, query, *args)
+        return only
+
+    async def values(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> list[T]:
+        """Of a query with one column, leaving out NULLs."""
+        return _typed(shape, [value for (value,) in await self.fetch(SQL[query], args, timeout) if value is not None])
+
+    async def value(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> T:
+        (only,) = await self.values(shape, query, *args, timeout=timeout)
+        return only
+
+    async def optional(
+        self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS
+    ) -> T | None:
+        return next(iter(await self.values(shape, query, *args, timeout=timeout)), None)
+
+
+class Transaction(Session):
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def fetch(self, sql: str, args: Sequence[object], timeout: float = 0) -> list[asyncpg.Record]:
+        return await self._connection.fetch(sql, *args)
+
+    async def script(self, sql: str) -> None:
+        await self._connection.execute(sql)
+
+    async def commit_with(self, sql: str) -> None:
+        """In one message, so that the locks which `sql` takes are freed even if this process freezes."""
+        await self.script(f"{sql}\n;COMMIT")
+
+    async def roll_back(self) -> None:
+        await self.script("ROLLBACK")
+
+
+class Database(Session):
+    """Each query is a transaction of its own.
+
+    A service sends it as one statement, so that it holds no lock while frozen, and gives up after a timeout. A command
+    runs it as `transaction` does.
+    """
+
+    def __init__(self, settings: Settings, *, service: bool = False) -> None:
+        self.pool = Pool(settings, must_write=service)
+        self._service = service
 
     async def __aenter__(self) -> Self:
-        # No connection is made yet, so a process can start while Postgres is away.
-        self._pool = await asyncpg.create_pool(
-            self._url,
-            min_size=0,
-            max_size=self._size,
-            timeout=_CONNECT_SECONDS,
-            statement_cache_size=0,
-            server_settings={"application_name": "trueup"},
-            init=_use_json,
-            reset=_leave_as_is,
-        )
+        await self.pool.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._pool.terminate()
+        await self.pool.close()
 
-    def report_pool(self) -> None:
-        idle = self._pool.get_idle_size()
-        for state, count in (("busy", self._pool.get_size() - idle), ("idle", idle), ("max", self._size)):
-            metrics.db_connections.labels(state).set(count)
+    async def fetch(self, sql: str, args: Sequence[object], timeout: float) -> list[asyncpg.Record]:
+        if self._service:
+            async with self.pool.connection(timeout) as connection:
+                return await connection.fetch(sql, *args)
+        async with self.transaction() as transaction:
+            return await transaction.fetch(sql, args)
 
-    async def fetch(
-        self, query: str, *args: object, timeout: float | None = _STATEMENT_SECONDS
-    ) -> list[asyncpg.Record]:
-        """Run one named query as its own transaction."""
-        async with self.connection(timeout) as connection:
-            return await connection.fetch(SQL[query], *args)
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, *, readonly: bool = False, lock_seconds: float = _LOCK_SECONDS
+    ) -> AsyncIterator[Transaction]:
+        """For commands. A lock that is not had in `lock_seconds` raises a BlockedError which names its holder."""
+        async with self.pool.connection(None) as connection:
+            await connection.execute(
+                f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' * readonly}; "
+                f"SET LOCAL lock_timeout = '{lock_seconds}s'; SET LOCAL jit = off"
+            )
+            blockers: list[Blocker] = []
+            pid = await connection.fetchval("SELECT pg_backend_pid()")
+            watching = asyncio.create_task(self._watch(pid, blockers, lock_seconds / 5))
+            try:
+                yield Transaction(connection)
+                if connection.is_in_transaction():
+                    await connection.execute("COMMIT")
+            except Exception as error:
+                with contextlib.suppress(asyncpg.InterfaceError):  # The connection is gone.
+                    await connection.execute("ROLLBACK")
+                if isinstance(error, asyncpg.LockNotAvailableError | asyncpg.DeadlockDetectedError):
+                    raise BlockedError(blockers) from error
+                raise
+            finally:
+                watching.cancel()
 
-    async def value(self, query: str, *args: object, timeout: float | None = _STATEMENT_SECONDS) -> Any:
-        rows = await self.fetch(query, *args, timeout=timeout)
-        return rows[0][0] if rows else None
+    async def _watch(self, pid: int, blockers: list[Blocker], every: float) -> None:
+        """Postgres says who is in the way only while a statement waits, so a second connection looks meanwhile."""
+        with contextlib.suppress(DatabaseError):
+            while True:
+                await asyncio.sleep(every)
+                async with self.pool.connection(None) as connection:
+                    blockers[:] = await Transaction(connection).rows(Blocker, "blockers", pid) or blockers
 
-    @asynccontextmanager
-    async def transaction(self, *, readonly: bool = False) -> AsyncIterator[Connection]:
-        """For commands only. A service never holds a transaction open, since it could freeze inside one."""
-        async with self.connection(None) as connection:  # noqa: SIM117
-            async with connection.transaction(isolation="read_committed", readonly=readonly):
-                await connection.execute("SET LOCAL lock_timeout = '10s'")
-                yield connection
+    async def patiently(self, attempt: Callable[[], Awaitable[T]], seconds: float, tell: Callable[[str], None]) -> T:
+        """Repeat an attempt that is blocked, for up to `seconds`, and `tell` whom it waits for.
 
-    @asynccontextmanager
-    async def connection(self, timeout: float | None) -> AsyncIterator[Connection]:
-        try:
-            async with asyncio.timeout(timeout):
-                try:
-                    connection = await self._pool.acquire()
-                except ValueError:  # Its text may quote part of the password.
-                    raise DatabaseError(_BAD_URL) from None
-                try:
-                    yield connection
-                except asyncio.CancelledError:
-                    # Otherwise the pool would wait for a server that may never confirm the cancellation.
-                    with suppress(asyncpg.InterfaceError):
-                        connection.terminate()
-                    raise
-                finally:
-                    await self._pool.release(connection)
-        except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError) as error:
-            metrics.db_errors.inc()
-            raise _explain(error) from error
-
-
-def _explain(error: Exception) -> DatabaseError:
-    if not isinstance(error, asyncpg.PostgresError) or isinstance(error, _GOING_AWAY):
-        cause = str(error) or "no answer in time"
-        return DatabaseUnreachableError(f"Cannot reach Postgres: {cause}. Check DATABASE_URL and that it is up.")
-    advice = getattr(error, "hint", None) or ""
-    if isinstance(error, asyncpg.LockNotAvailableError):
-        advice = "Another transaction holds what this needs; try again when it has ended."
-    elif isinstance(error, asyncpg.InvalidAuthorizationSpecificationError | asyncpg.InvalidCatalogNameError):
-        advice = "Check DATABASE_URL."
-    return DatabaseError(f"Postgres: {error.args[0]}. {advice}".strip())
-
-
-async def _use_json(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
-    await connection.set_type_codec(
-        "jsonb",
-        schema="pg_catalog",
-        format="binary",
-        encoder=lambda value: b"\x01" + orjson.dumps(value),
-        decoder=lambda data: orjson.loads(data[1:]),
-    )
-
-
-async def _leave_as_is(_: object) -> None:
-    """There is no session state to reset, and the default would cost a round trip for each statement."""
+        While an attempt queues for a lock, others queue behind it. So the next begins only once those who blocked
+        the last have ended their transactions.
+        """
+        deadline, told = time.monotonic() + seconds, set[int]()
+        while True:
+            try:
+                return await attempt()
+            except BlockedError as error:
+                blocked = error
+            if (pids := {blocker.pid for blocker in blocked.blockers}) - told:
+                told |= pids
+                tell(f"Waiting for {blocked.who} to end its transaction.")
+            while True:
+                if time.monotonic() >= deadline:
+                    raise DatabaseError(f"Gave up after {seconds:g} s, and changed nothing. {blocked}")
+                await asyncio.sleep(random.uniform(0.5, 1))
+                if not await self.value(bool, "any_still_open", [each.transaction for each in blocked.blockers]):
+                    break

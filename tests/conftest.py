@@ -11,8 +11,8 @@ from hypothesis import settings
 
 from billing.settings import Settings
 from tests.harness import Stack
-from trueup.local.kafka import Kafka
-from trueup.local.postgres import Postgres
+from tests.servers.killable import Postgres
+from tests.servers.secure_kafka import SecureKafka
 from trueup.local.stack import install_example
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -56,7 +56,7 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    with Kafka(tmp_path_factory.mktemp("kafka"), secure=True) as server:
+    with SecureKafka(tmp_path_factory.mktemp("kafka")) as server:
         yield server
 
 

@@ -14,10 +14,11 @@ from uuid import uuid4
 import aiohttp
 import asyncpg
 
-from billing.catalogue import parse_catalogue
+from billing.catalogue_file import parse_catalogue
 from billing.settings import Settings
-from tables import plans, work
+from tables import access, plans, sync
 from tables.database import Database
+from trueup.local.process import Child
 from trueup.local.service import Service, environment
 from trueup.local.stack import sandbox_settings
 from trueup.sandbox import Sandbox, sign
@@ -63,6 +64,7 @@ class Stack:
         self.url = database_url
         self.folder = folder
         self.services = []
+        self._has_gateway_role = False
 
     async def __aenter__(self):
         self._exits = contextlib.AsyncExitStack()
@@ -96,21 +98,40 @@ class Stack:
             "TRUEUP_TOPIC_PARTITIONS": 4,
         }
 
-    def spawn(self, role, **settings):
+    async def admit_gateways(self):
+        """From now on, gateways connect as the role `gateway`, which has that profile and the owner's password."""
+        if not await self.sql.fetchval("SELECT true FROM pg_roles WHERE rolname = 'gateway'"):
+            await self.sql.execute(f"CREATE ROLE gateway LOGIN PASSWORD '{urlsplit(self.url).password}'")
+        await access.grant(self.db, "gateway", access.Profile.GATEWAY)
+        self._has_gateway_role = True
+
+    def spawn(self, role, python=None, **settings):
         """Start a process without waiting for it. Webhooks go to the last gateway started."""
-        service = Service(role, self.settings | settings, self.folder / f"{role}-{len(self.services)}.log")
+        if role == "gateway" and self._has_gateway_role and not python:
+            settings.setdefault("DATABASE_URL", self.settings["DATABASE_URL"].replace("//trueup:", "//gateway:"))
+        service = Service(role, self.settings | settings, self.folder / f"{role}-{len(self.services)}.log", python)
         self.services.append(service)
         if role != "worker":
             self.webhooks.url = service.webhook_url
         return service
 
+    def spawn_command(self, *args):
+        command = [sys.executable, "-m", "trueup", *map(str, args)]
+        log = self.folder / f"{args[0]}-{len(self.services)}.log"
+        self.services.append(Child(f"trueup {args[0]}", command, log=log, env=environment(self.settings)))
+        return self.services[-1]
+
     async def start(self, role="run", **settings):
+        if role == "gateway" and not settings.get("python"):
+            await self.admit_gateways()
         service = self.spawn(role, **settings)
         await service.ready()
         return service
 
     async def start_apart(self, workers=1, **settings):
         """A gateway and workers, each in a process of its own. On Kafka, waits until they share the partitions."""
+        if not settings.get("python"):
+            await self.admit_gateways()
         services = [self.spawn(role, **settings) for role in ("gateway", *["worker"] * workers)]
         for service in services:
             await service.ready()
@@ -126,9 +147,9 @@ class Stack:
 
         await until(shared, "the workers to share the partitions")
 
-    async def cli(self, *args, **settings):
+    async def cli(self, *args, python=None, **settings):
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "trueup", *map(str, args)),
+            *(python or sys.executable, "-P", "-m", "trueup", *map(str, args)),
             env=environment(self.settings | settings),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
@@ -158,7 +179,7 @@ class Stack:
         name, parts = f"role_{uuid4().hex[:12]}", urlsplit(self.url)
         await self.sql.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
         if profile:
-            await self.db.fetch("grant_access", name, profile)
+            await access.grant(self.db, name, access.Profile(profile))
         return name, parts._replace(netloc=f"{name}:{name}@{parts.hostname}:{parts.port}").geturl()
 
     async def connect(self, url=None):
@@ -188,8 +209,8 @@ class Stack:
         await self.sql.execute("SELECT trueup.link_customer($1, 'cus_' || md5($1))", workspace)
         await self.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1", workspace)
-        (claim,) = await work.claim(self.db, [workspace], True, 1e6, 30)
-        (finished,) = await work.finish(self.db, [work.Result(workspace, claim.customer_id, claim.token, said)], 3600)
+        (claim,) = await sync.claim(self.db, [workspace], True, 1e6, 30)
+        (finished,) = await sync.finish(self.db, [sync.Result(workspace, claim.customer_id, claim.token, said)], 3600)
         assert finished.outcome in ("changed", "unchanged")
 
     async def settle(self):
@@ -223,6 +244,17 @@ class Stack:
 
     async def row(self, workspace):
         return dict(await self.sql.fetchrow("SELECT * FROM trueup.workspaces WHERE workspace_id = $1", workspace))
+
+    async def queued(self, workspace):
+        return dict(await self.sql.fetchrow("SELECT * FROM trueup.queue WHERE workspace_id = $1", workspace))
+
+    async def skip_the_wait(self, workspace):
+        """As if its back-off had run out."""
+        await self.sql.execute(
+            "WITH due AS (UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1) "
+            "UPDATE trueup.queue SET wake_at = now(), retry_at = now() WHERE workspace_id = $1",
+            workspace,
+        )
 
     async def history(self, workspace):
         rows = await self.sql.fetch("SELECT * FROM trueup.history WHERE workspace_id = $1 ORDER BY id", workspace)

@@ -1,6 +1,9 @@
-"""Fetches the servers before pytest starts, which would hide the progress of a first download."""
+"""Fetches the servers and the last release before pytest starts, which would hide the progress of a first download."""
 
+from benchmarks import release
 from trueup.local.stack import local_servers
 
+if release.is_in_history():
+    release.python()
 with local_servers(None, kafka=True):
     pass

@@ -6,9 +6,9 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from billing import metrics
-from tables.database import Database, DatabaseError
-
-_FIGURES_SECONDS = 8
+from tables import installation, reports
+from tables.database import Database
+from tables.errors import DatabaseError
 
 
 class Admin:
@@ -17,30 +17,38 @@ class Admin:
         self.is_alive: Callable[[], bool] = lambda: True
         self._db = db
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
-        if request.path == "/metrics":
-            return await self._metrics()
-        if request.path == "/healthz":
-            # Never a dependency's health: a restart would not bring Postgres back.
-            return _verdict(None if self.is_alive() else "the worker's loops have stopped turning")
-        if request.path == "/readyz":
-            return _verdict(self.not_ready or await self._database_problem())
-        return web.Response(status=404, text="Try /metrics, /healthz or /readyz.\n")
+    def application(self) -> web.Application:
+        app = web.Application()
+        # Any method: some load balancers probe with HEAD or OPTIONS.
+        app.router.add_route("*", "/metrics", self._metrics)
+        app.router.add_route("*", "/healthz", self._health)
+        app.router.add_route("*", "/readyz", self._readiness)
+        app.router.add_route("*", "/{other:.*}", _not_found)
+        return app
 
-    async def _database_problem(self) -> str | None:
+    async def _health(self, _: web.Request) -> web.Response:
+        # Never a dependency's health: a restart would not bring Postgres back.
+        return _verdict(None if self.is_alive() else "the worker's loops have stopped turning")
+
+    async def _readiness(self, _: web.Request) -> web.Response:
         try:
-            await self._db.fetch("mode", timeout=2)
+            if not self.not_ready:
+                await installation.require_writable(self._db)
         except DatabaseError as error:
-            return str(error)
-        return None
+            return _verdict(str(error))
+        return _verdict(self.not_ready)
 
-    async def _metrics(self) -> web.Response:
+    async def _metrics(self, _: web.Request) -> web.Response:
         try:
-            metrics.show_figures(await self._db.value("cached_figures", timeout=_FIGURES_SECONDS))
+            metrics.show_figures(await reports.cached_figures(self._db))
         except DatabaseError:
             metrics.show_figures(None)
-        self._db.report_pool()
+        self._db.pool.report()
         return web.Response(body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+async def _not_found(_: web.Request) -> web.Response:
+    return web.Response(status=404, text="Try /metrics, /healthz or /readyz.\n")
 
 
 def _verdict(problem: str | None) -> web.Response:

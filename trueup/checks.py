@@ -14,7 +14,7 @@ from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
 from streams import topic
 from streams.signatures import TOLERANCE_SECONDS, Verifier, split_secrets
-from tables import plans, schema
+from tables import access, account, installation, migrate, plans, reports
 from tables.database import Database
 
 _SKEW_SECONDS = 30
@@ -53,6 +53,7 @@ class _Examination:
         await self._check("secret", self._check_secret, "settings")
         await self._check("database", self._check_database, "settings")
         await self._check("schema", self._check_schema, "database")
+        await self._check("access", self._check_access, "schema")
         await self._check("catalogue", self._check_catalogue, "schema")
         await self._check("key", self._check_key, "settings")
         await self._check("account", self._check_account, "key", "schema")
@@ -97,21 +98,27 @@ class _Examination:
 
     async def _check_database(self) -> str:
         self._db = await self._exits.enter_async_context(Database(self._settings))
-        ((version, standby, durable),) = await self._db.fetch("server_facts")
-        if standby:
+        server = await installation.server(self._db)
+        if server.standby:
             raise TrueupError("This server is a standby. Point DATABASE_URL at the primary.")
-        await schema.require_read_committed(self._db)
-        if not durable:
+        await installation.require_read_committed(self._db)
+        if not server.durable:
             raise _DoubtError("A crash could lose acknowledged events. Turn fsync and synchronous_commit on.")
-        return f"PostgreSQL {version}."
+        return f"PostgreSQL {server.version}."
 
     async def _check_schema(self) -> str:
-        await schema.require_current(self._db)
-        return f"Version {await schema.version(self._db)}."
+        await installation.require_current(self._db)
+        if await migrate.pending(self._db):
+            raise _DoubtError("Its functions and views are those of another build. Run `trueup migrate`.")
+        return f"Version {await migrate.version(self._db)}."
+
+    async def _check_access(self) -> str:
+        if faults := await access.faults(self._db):
+            raise TrueupError("\n".join(map(str, faults)))
+        return "Every role has its profile's rights, and PUBLIC can execute nothing."
 
     async def _check_catalogue(self) -> str:
-        async with self._db.transaction(readonly=True) as connection:
-            self._catalogue = await plans.required(connection)
+        self._catalogue = await plans.required(self._db)
         freshness, settings = self._catalogue.freshness, self._settings
         if freshness.total_seconds() <= settings.stale_seconds + settings.sweep_seconds:
             raise TrueupError(
@@ -127,11 +134,11 @@ class _Examination:
         await self._reader.exists("customers", "cus_none")  # Without the permission, this is an error and not a "no".
         if self._settings.events_seconds:
             await self._reader.probe("events")
-        return f"A {schema.mode_name(bool(self._settings.livemode))} key that can read all that trueup needs."
+        return f"A {account.mode_name(bool(self._settings.livemode))} key that can read all that trueup needs."
 
     async def _check_account(self) -> str:
-        await schema.require_mode(self._db, bool(self._settings.livemode), remember=False)
-        payers = [row[0] for row in await self._db.fetch("sample_payers", _PAYERS_TRIED)]
+        await account.require_mode(self._db, bool(self._settings.livemode), remember=False)
+        payers = await reports.some_payers(self._db, _PAYERS_TRIED)
         for customer in payers:
             if await self._reader.exists("customers", customer):
                 return f"The key's account has our customer {customer}."
@@ -151,7 +158,7 @@ class _Examination:
             raise _DoubtError("Not checked: only this check needs the key to read prices and products.") from None
         if missing:
             raise TrueupError(f"Stripe does not have {', '.join(missing)}. Correct the catalogue, and apply it.")
-        if unknown := [row[0] for row in await self._db.fetch("unknown_prices", timeout=None)]:
+        if unknown := await reports.unknown_prices(self._db):
             raise TrueupError(f"Subscribers pay {', '.join(unknown)}, in no plan. Add each to a plan or to `ignore`.")
         return f"Stripe has all {len(listed)} of the catalogue's."
 
@@ -165,7 +172,7 @@ class _Examination:
         return f"{self._settings.topic} has {partitions} partitions."
 
     async def _check_clock(self) -> str:
-        skews = {"Postgres": (await self._db.value("now")).timestamp() - time.time()}
+        skews = {"Postgres": (await installation.now(self._db)).timestamp() - time.time()}
         if self._checks["key"].result == "ok" and (skew := await self._reader.clock_skew()) is not None:
             skews["Stripe"] = skew
         for other, skew in skews.items():

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 
 import structlog
 from aiohttp import web
@@ -16,14 +16,15 @@ from streams.gateway import PATH, Gateway
 from streams.intake import Intake, Outlet
 from streams.publisher import Publisher
 from streams.signatures import Verifier
-from tables import schema
-from tables.database import Database, DatabaseUnreachableError
+from tables import account, installation
+from tables.database import Database
+from tables.errors import DatabaseUnavailableError
 from trueup.admin import Admin
 
 log = structlog.get_logger()
 
 _HTTP_DRAIN_SECONDS = 5
-_KAFKA_HEAD_START_SECONDS = 1
+_FIRST_CONNECT_SECONDS = 1
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -46,9 +47,11 @@ async def serve(
     metrics.roles.labels("worker").set(worker)
 
     async with contextlib.AsyncExitStack() as stack:
-        db = await stack.enter_async_context(Database(settings))
+        db = await stack.enter_async_context(Database(settings, service=True))
         admin = Admin(db)
-        await stack.enter_async_context(_listen(admin.handle, settings.host, settings.admin_port, "TRUEUP_ADMIN_PORT"))
+        await stack.enter_async_context(
+            _listen(admin.application(), settings.host, settings.admin_port, "TRUEUP_ADMIN_PORT")
+        )
         if not await _check_database(settings, db, worker, stop):
             return
 
@@ -58,7 +61,7 @@ async def serve(
             stack.callback(tasks.create_task(publisher.run()).cancel)
             # With a healthy broker the first wake-ups should use it; with none, nobody is kept waiting.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(publisher.tried.wait(), _KAFKA_HEAD_START_SECONDS)
+                await asyncio.wait_for(publisher.tried.wait(), _FIRST_CONNECT_SECONDS)
         if worker:
             # Imported here to spare a gateway the memory and start-up time of Faust and Stripe's client.
             from agents.worker import Worker
@@ -71,8 +74,8 @@ async def serve(
             stack.push_async_callback(asyncio.wait, [working])
             stack.callback(stop.set)
         if verifier:
-            handler = Gateway(verifier, Intake(db, outlet, "webhook")).handle
-            await stack.enter_async_context(_listen(handler, settings.host, settings.port, "TRUEUP_PORT"))
+            webhooks = Gateway(verifier, Intake(db, outlet, "webhook")).application()
+            await stack.enter_async_context(_listen(webhooks, settings.host, settings.port, "TRUEUP_PORT"))
 
         # What was imported lives for ever, and a request's objects are freed without the collector's help.
         gc.freeze()
@@ -95,13 +98,13 @@ async def _check_database(settings: Settings, db: Database, worker: bool, stop: 
     """Wait for Postgres, then refuse a database that this process must not use. False if stopped first."""
     while not stop.is_set():
         try:
-            await schema.require_current(db)
-            await schema.require_read_committed(db)
+            await installation.require_current(db)
+            await installation.require_read_committed(db)
             if worker:
-                await schema.require_catalogue(db)
+                await installation.require_catalogue(db)
             if settings.livemode is not None:
-                await schema.require_mode(db, settings.livemode, remember=True)
-        except DatabaseUnreachableError as error:
+                await account.require_mode(db, settings.livemode, remember=True)
+        except DatabaseUnavailableError as error:
             log.warning("waiting for Postgres", error=str(error))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
@@ -111,12 +114,9 @@ async def _check_database(settings: Settings, db: Database, worker: bool, stop: 
 
 
 @contextlib.asynccontextmanager
-async def _listen(
-    handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], host: str, port: int, setting: str
-) -> AsyncIterator[None]:
+async def _listen(app: web.Application, host: str, port: int, setting: str) -> AsyncIterator[None]:
     # The signature covers the bytes as sent, so nothing is decompressed.
-    server = web.Server(handler, access_log=None, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=_HTTP_DRAIN_SECONDS)
+    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_HTTP_DRAIN_SECONDS)
     await runner.setup()
     try:
         try:

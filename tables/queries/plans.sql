@@ -1,13 +1,11 @@
--- name: lock_catalogue
-SELECT pg_advisory_xact_lock(trueup.catalogue_lock());
-
--- name: share_catalogue
-SELECT pg_advisory_xact_lock_shared(trueup.catalogue_lock());
-
 -- name: catalogue
-SELECT c.freshness, c.ignored, p.name, p.prices, p.products, p.statuses, p.limits, p.per_seat
-FROM trueup.plans AS p, trueup.config AS c
-ORDER BY p.rank;
+SELECT c.freshness, c.ignored, jsonb_agg(p ORDER BY p.rank) AS plans FROM trueup.plans AS p, trueup.config AS c GROUP BY 1, 2;
+
+-- name: lapse_line
+SELECT nullif(lapse_line, '-infinity') FROM trueup.freshness;
+
+-- name: begin_catalogue
+SELECT trueup.begin_catalogue();
 
 -- name: clear_plans
 DELETE FROM trueup.plans;
@@ -19,46 +17,34 @@ INSERT INTO trueup.plans (name, rank, prices, products, statuses, limits, per_se
 -- Stored as seconds, because an interval of days would gain or lose an hour when a reader's clocks change.
 UPDATE trueup.config SET base_plan = $1, freshness = make_interval(secs => date_part('epoch', $2::interval)), ignored = $3;
 
--- name: workspace_counts
--- For a catalogue that matches subscriptions as the last did, in the shape of the next query.
-SELECT plan, seats, plan, seats, count(*), NULL::text[] FROM trueup.workspaces GROUP BY plan, seats;
+-- name: prepare_moves
+INSERT INTO trueup.moves SELECT * FROM trueup.needed_moves;
+ANALYZE trueup.moves;
 
--- name: workspace_moves
--- Plan and seats before and after, how many workspaces, and those whose rows must be rewritten.
-SELECT w.plan, w.seats, d.plan, d.seats, count(*), array_agg(w.workspace_id) FILTER (
-    WHERE w.customer_id IS NOT NULL
-        AND (w.plan, w.seats, w.subscription_id, w.reason) IS DISTINCT FROM (d.plan, d.seats, d.subscription_id, d.reason)
-)
-FROM trueup.workspaces AS w, trueup.rederived(w.subscriptions, w.plan, w.seats) AS d
-GROUP BY 1, 2, 3, 4;
+-- name: pretend_all_fresh
+SAVEPOINT pretence;
+UPDATE trueup.config SET extended_until = 'infinity';
 
--- name: override_counts
-SELECT override_plan, override_seats, count(*) FROM trueup.workspaces
-WHERE override_plan IS NOT NULL AND coalesce(override_until, 'infinity') > now()
-GROUP BY 1, 2;
+-- name: stop_pretending
+ROLLBACK TO pretence;
 
--- name: lapsing_with_freshness
--- Paid workspaces that are fresh under $1 and stale under $2.
-SELECT count(*) FROM trueup.workspaces
-WHERE plan IS NOT NULL AND synced_at > now() - $1::interval AND synced_at <= now() - $2::interval;
+-- name: workspace_groups
+SELECT ROW(stored_plan, stored_seats, override_plan, override_seats, overridden)::text AS stored, stored_plan AS paid_plan,
+       CASE WHEN overridden THEN override_plan END AS override_plan, synced_plan, limits, count(*)
+FROM trueup.standing WHERE workspace_id <> ''
+GROUP BY stored_plan, stored_seats, standing.override_plan, override_seats, overridden, synced_plan, limits;
+
+-- name: lapsed_since
+-- Those that have lapsed, and would not have if the lapse line were $1.
+SELECT count(*) FROM trueup.standing WHERE stored_plan IS NOT NULL AND lapsed AND synced_at > $1;
 
 -- name: enforced_limits
 SELECT relation::text, resource FROM trueup.enforced_limits ORDER BY 1, 2;
 
--- name: follow_catalogue
-SELECT trueup.follow_catalogue($1);
+-- name: switch_catalogue
+-- A missing synchronous standby must not keep the switch lock held. The next commit waits for it instead.
+SET LOCAL synchronous_commit = local;
+SELECT trueup.switch_catalogue();
 
--- name: set_override
-SELECT trueup.set_override($1, $2, $3, $4, $5);
-
--- name: extend
--- A NULL time ends the extension.
-WITH noted AS (INSERT INTO trueup.extensions (extended_until, reason) VALUES ($1, $2))
-UPDATE trueup.config SET extended_until = $1 RETURNING trueup.announce('');
-
--- name: now
-SELECT clock_timestamp();
-
--- name: past_freshness
-SELECT count(*) FROM trueup.workspaces
-WHERE plan IS NOT NULL AND synced_at <= now() - (SELECT freshness FROM trueup.config);
+-- name: make_next_moves
+SELECT trueup.make_next_moves();

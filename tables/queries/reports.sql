@@ -28,27 +28,14 @@ WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = u.cus
 ORDER BY 1;
 
 -- name: stuck
-SELECT w.workspace_id, w.customer_id, e.effective_plan, CASE WHEN w.plan IS NOT NULL THEN e.fresh_until END AS lapses_at,
+SELECT w.workspace_id, w.customer_id, s.effective_plan, s.lapses_at,
        w.failures, w.error_kind AS kind, w.error, w.error_request_id AS request_id, w.failed_at, w.due_at AS next_try
-FROM trueup.workspaces AS w JOIN trueup.entitlements AS e USING (workspace_id)
+FROM trueup.workspaces AS w JOIN trueup.standing AS s USING (workspace_id)
 WHERE w.failures >= trueup.stuck_after()
 ORDER BY lapses_at, workspace_id;
 
 -- name: entitlement
 SELECT * FROM trueup.entitlement($1::text);
-
--- name: identify
--- What an id stands for, as a workspace first, then as a customer, then as a subscription.
-SELECT w.workspace_id, found.customer_id
-FROM (
-    SELECT 1 AS preference, workspace_id, customer_id FROM trueup.workspaces WHERE workspace_id = $1
-    UNION ALL SELECT 2, NULL, customer_id FROM trueup.workspaces WHERE customer_id = $1
-    UNION ALL (SELECT 2, NULL, customer_id FROM trueup.events WHERE customer_id = $1 LIMIT 1)
-    UNION ALL SELECT 3, NULL, customer_id FROM trueup.subscription_owners WHERE subscription_id = $1
-    UNION ALL SELECT 4, NULL, customer_id FROM trueup.unlinked_payers WHERE $1 IN (customer_id, subscription_id)
-) AS found
-LEFT JOIN trueup.workspaces AS w ON w.workspace_id = found.workspace_id OR w.customer_id = found.customer_id
-ORDER BY preference LIMIT 1;
 
 -- name: workspace_details
 SELECT subscriptions, request_id, plan, seats, override_plan, override_seats, override_reason, override_until,
@@ -68,10 +55,6 @@ ORDER BY id DESC LIMIT $2;
 SELECT coalesce(plan, (SELECT base_plan FROM trueup.config)) AS plan, seats, subscription_id, status, reason
 FROM trueup.derive($1);
 
--- name: sample_payers
+-- name: some_payers
 SELECT customer_id FROM trueup.workspaces WHERE customer_id IS NOT NULL AND plan IS NOT NULL
 ORDER BY synced_at DESC LIMIT $1;
-
--- name: server_facts
-SELECT current_setting('server_version') AS version, pg_is_in_recovery() AS standby,
-       current_setting('synchronous_commit') <> 'off' AND current_setting('fsync') = 'on' AS durable;

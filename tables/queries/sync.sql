@@ -1,20 +1,19 @@
--- name: next_revision
-SELECT nextval('trueup.revisions');
+-- name: accept_events
+SELECT outcome, wakeup FROM trueup.accept_events($1, $2, $3) ORDER BY place;
 
--- name: linked_after
--- A page of linked workspaces, or with $2 of stuck ones.
-SELECT workspace_id FROM trueup.workspaces
-WHERE workspace_id > $1 AND customer_id IS NOT NULL AND (failures >= trueup.stuck_after() OR NOT $2)
-ORDER BY workspace_id LIMIT $3;
+-- name: claim_lookups
+SELECT subscription_id, event_id, last_try FROM trueup.claim_lookups($1);
 
--- name: ask_for_syncs
-SELECT count(trueup.ask(workspace, 'manual', $2)) FROM unnest($1::text[]) AS workspace;
+-- name: resolve_lookup
+SELECT trueup.resolve_lookup($1, $2);
 
--- name: unsynced_since
--- Those that have not synced since revision $2, each with its error if a try that began since $3 has failed.
-SELECT workspace_id, CASE WHEN failures > 0 AND claimed_at >= $3 AND failed_at >= claimed_at THEN error END
-FROM trueup.workspaces WHERE workspace_id = ANY ($1) AND synced_revision < $2;
+-- name: tick
+SELECT workspace_id, cause, priority, paid_synced_at, repeats FROM trueup.tick($1, $2);
 
--- name: why_work_waits
-SELECT (SELECT outage_kind FROM trueup.budget) AS outage,
-       EXISTS (SELECT FROM trueup.workers WHERE seen_at > now() - interval '20 seconds') AS has_worker;
+-- name: claim
+SELECT outcome, wait, coalesce(customer, '') AS customer_id, coalesce(token::text, '') AS token,
+       expects_subscriptions IS TRUE AS expects_subscriptions, event AS event_id
+FROM trueup.claim($1, $2, $3, $4);
+
+-- name: finish_claims
+SELECT outcome, wait, priority, direction, drift_found_by, event_age FROM trueup.finish_claims($1, $2);

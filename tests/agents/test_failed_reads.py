@@ -113,8 +113,8 @@ async def test_retries_back_off_until_stuck_and_an_event_still_gets_a_try(stack)
         failures, pause = row["failures"], (row["due_at"] - row["failed_at"]).total_seconds()
         low, high = (3240, 3601) if failures == 8 else (2 ** (failures - 1) / 2, 2 ** (failures - 1) * 1.5 + 5)
         assert low <= pause <= high
-        skip_the_wait = "UPDATE trueup.workspaces SET due_at = now(), emit_at = now() WHERE failures = $1 AND $1 < 8"
-        await stack.sql.execute(skip_the_wait, failures)
+        if failures < 8:
+            await stack.skip_the_wait("w")
     assert failure.hits == 8
     await reaches(service, "trueup_stuck_workspaces")
     assert await stack.plan("w") == TEAM
@@ -122,5 +122,5 @@ async def test_retries_back_off_until_stuck_and_an_event_still_gets_a_try(stack)
     stack.account.update_subscription("sub_w", quantity=2)
     await stack.until("SELECT failures = 9 FROM trueup.workspaces")
     failure.clear()
-    await stack.sql.execute("UPDATE trueup.workspaces SET due_at = now(), emit_at = now()")  # An hour later.
+    await stack.skip_the_wait("w")  # An hour later.
     await stack.until("SELECT failures = 0 AND due_at IS NULL FROM trueup.workspaces")

@@ -1,22 +1,21 @@
 from agents.mailboxes import Mailboxes
-from tables.work import WakeUp
+from tables.queue import Priority, WakeUp
 
 
 def take_all(mailboxes):
-    letters = mailboxes.take(True, 100) + mailboxes.take(False, 100)
-    return [letter.wakeup.workspace_id for letter in letters]
+    return [wakeup.workspace_id for wakeup in mailboxes.take(True, 100) + mailboxes.take(False, 100)]
 
 
 def test_urgent_work_goes_first_then_links_then_those_nearest_to_lapsing():
     mailboxes = Mailboxes()
     for wakeup in (
-        WakeUp("unpaid", "sweep", False),
-        WakeUp("recent", "sweep", False, 200),
-        WakeUp("promoted", "sweep", False, 300),
-        WakeUp("old", "sweep", False, 100),
-        WakeUp("linked", "link", False),
-        WakeUp("promoted", "webhook", True, 300),
-        WakeUp("promoted", "sweep", False, 300),
+        WakeUp("unpaid", "sweep", Priority.UNPAID),
+        WakeUp("recent", "sweep", Priority.PAID, 200),
+        WakeUp("promoted", "sweep", Priority.PAID, 300),
+        WakeUp("old", "sweep", Priority.PAID, 100),
+        WakeUp("linked", "link", Priority.LINK),
+        WakeUp("promoted", "webhook", Priority.URGENT, 300),
+        WakeUp("promoted", "sweep", Priority.PAID, 300),
     ):
         mailboxes.post(wakeup)
     assert take_all(mailboxes) == ["promoted", "linked", "old", "recent", "unpaid"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.harness import Stack, reaches, until
-from trueup.local.postgres import Postgres
+from tests.servers.killable import Postgres
 from trueup.local.stack import install_example
 
 W = [f"w{number:02}" for number in range(40)]

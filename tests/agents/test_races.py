@@ -97,9 +97,9 @@ async def test_a_stalled_read_overtaken_by_a_newer_webhook(stack):
 
 async def test_a_frozen_worker_wakes_after_its_successor_stored_a_silent_cancellation(stack):
     _, frozen = await start(stack, workers=1, TRUEUP_LEASE_SECONDS=10)
-    # The catalogue lock holds each finished read back from its write, so the freeze falls between the two.
+    # The switch lock holds each finished read back from its write, so the freeze falls between the two.
     blocker = await stack.connect()
-    await blocker.execute("SELECT pg_advisory_lock(trueup.catalogue_lock())")
+    await blocker.execute("SELECT pg_advisory_lock(trueup.switch_lock())")
     answered = await frozen.metric("trueup_stripe_requests_total", outcome="ok")
     for w in W:
         stack.account.update_subscription(f"sub_{w}", quantity=2)

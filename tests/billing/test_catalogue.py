@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from billing.catalogue import MAX_BYTES, parse_catalogue, read_catalogue
+from billing.catalogue_file import MAX_BYTES, parse_catalogue, read_catalogue
 from billing.errors import TrueupError
 
 GOOD = """freshness = "72h"

@@ -11,7 +11,7 @@ import asyncpg
 
 from billing.settings import Settings
 from streams import topic
-from tables import schema
+from tables import migrate
 from tests.harness import Stack, until
 from trueup.local.ports import free_port
 
@@ -66,7 +66,8 @@ class Cluster(Stack):
         self.settings = kept | {"TRUEUP_TOPIC_PARTITIONS": Settings.model_fields["topic_partitions"].default}
         self.settings |= self._chosen_settings
         self._gateway_port = free_port()
-        await schema.migrate(self.db)
+        await migrate.migrate(self.db)
+        await self.admit_gateways()
         await self.apply((_HERE / "plans.toml").read_text())
         await self.sql.execute((_HERE / "audit.sql").read_text())
         return self

@@ -4,8 +4,12 @@ import re
 
 # The function, the text that is the safeguard, and what replaces it.
 REMOVALS = {
-    "token": ("trueup.finish(jsonb, interval)", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false"),
-    "revision": ("trueup.finish(jsonb, interval)", r"ELSIF overtaken THEN", "ELSIF false THEN"),
+    "token": (
+        "trueup.finish_claims(jsonb, interval)",
+        r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid",
+        "false",
+    ),
+    "revision": ("trueup.finish_claims(jsonb, interval)", r"ELSIF overtaken THEN", "ELSIF false THEN"),
     "guard": ("trueup.lock_limit(text, text)", r"INSERT INTO trueup\.guards [^;]+;", ""),
 }
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from aiokafka.partitioner import DefaultPartitioner
 
 from streams import record
-from tables.work import WakeUp
+from tables.queue import WakeUp
 from tests.chaos.cluster import Cluster
 
 TARGET_SECONDS = 45

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tables import operators
 from tests.harness import PAYING
 from trueup import checks
 from trueup.local.ports import free_port
@@ -82,7 +83,7 @@ async def test_explain_has_words_for_every_reason(stack):
     await stack.store("unknown_price", ("active", "price_new"))
     await stack.store("no_subscription")
     await stack.link("never_synced")
-    await stack.db.fetch("set_override", "override", "team", None, "a deal", None)
+    await operators.set_override(stack.db, "override", "team", None, "a deal", None)
     await stack.link("unlinked")
     await stack.sql.execute("SELECT trueup.unlink_customer('unlinked')")
     expected = {
@@ -166,7 +167,9 @@ async def test_doctor_names_each_fault_and_its_fix(stack, monkeypatch):
             )
 
     await stack.add("w")
-    await stack.sql.execute("UPDATE trueup.workspaces SET plan = 'team'; UPDATE trueup.config SET livemode = false")
+    await stack.sql.execute(
+        "UPDATE trueup.workspaces SET plan = 'team', synced_at = now(); UPDATE trueup.config SET livemode = false"
+    )
     assert await faults() == ""
     for settings, words in (
         ({"TRUEUP_PORT": "x"}, "settings: Fix these settings"),

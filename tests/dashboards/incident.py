@@ -124,7 +124,10 @@ class Incident:
         await stack.until("SELECT count(*) = 1 FROM trueup.history WHERE cause = 'scan'")
 
         stack.faults.fail(500, customer=f"cus_{STUCK}")
-        await stack.sql.execute("UPDATE trueup.workspaces SET failures = 7 WHERE workspace_id = $1", STUCK)
+        await stack.sql.execute(
+            "UPDATE trueup.workspaces SET failures = 7, due_at = now() + '1h', cause = 'sweep' WHERE workspace_id = $1",
+            STUCK,
+        )
         await stack.sql.execute("SELECT trueup.request_sync($1)", STUCK)
         await stack.settle()
         await self.recount()

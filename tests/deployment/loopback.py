@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from trueup.local.kafka import Kafka
+from tests.servers.killable import Kafka
 from trueup.local.ports import HOST
 
 ROOT = Path(__file__).parents[2]

@@ -129,7 +129,14 @@ class Watched:
 
     def parts(self):
         apps = (thing for thing in gc.get_objects() if type(thing) is PartitionApp)
-        return next((parts for parts in apps if parts._mailboxes is self.mailboxes and not parts.app.should_stop), None)
+        return next(
+            (
+                parts
+                for parts in apps
+                if parts.partition_agent.mailboxes is self.mailboxes and not parts.app.should_stop
+            ),
+            None,
+        )
 
 
 def _footprint():

@@ -34,10 +34,7 @@ async def test_records_from_another_client(stack):
         with stack.account.quietly():
             stack.account.update_subscription("sub_acme", status=status)
         # Due, but hidden from the timer: only a record can get it synced.
-        await stack.sql.execute(
-            "UPDATE trueup.workspaces SET due_at = now(), cause = 'request', urgent = true, pending_since = now(), "
-            "emit_at = now() + interval '1 day'"
-        )
+        await stack.sql.execute("UPDATE trueup.workspaces SET due_at = now(), cause = 'request', pending_since = now()")
         await produce(stack, (b"acme", value))
         await stack.settle()
         assert await stack.plans() == {plan: 1}
@@ -61,7 +58,7 @@ async def test_compressed_records(stack):
         for name in ("gzip", "snappy", "lz4", "zstd"):
             await produce(stack, (name.encode(), b" " * 1000), compression_type=name)
             await until(lambda: watched.mailboxes.peek() or watched.running.done())
-            assert [letter.wakeup.workspace_id for letter in watched.mailboxes.take(True, 9)] == [name]
+            assert [wakeup.workspace_id for wakeup in watched.mailboxes.take(True, 9)] == [name]
 
 
 async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):

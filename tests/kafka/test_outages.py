@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tables.work import WakeUp
+from tables.queue import WakeUp
 from tests.harness import until
 from tests.kafka.support import (
     W,
@@ -18,7 +18,7 @@ from tests.kafka.support import (
     nothing_left_behind,
     settings_of,
 )
-from trueup.local.kafka import Kafka
+from tests.servers.killable import Kafka
 
 
 @pytest.fixture

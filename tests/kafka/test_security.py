@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from billing.errors import TrueupError
 from streams import topic
-from tables.work import WakeUp
+from tables.queue import WakeUp
 from tests.harness import until
 from tests.kafka.support import (
     GROUP,

@@ -7,12 +7,12 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from trueup.local.kafka import Kafka
+from tests.servers.secure_kafka import SecureKafka
 
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
-    with Kafka(tmp_path_factory.mktemp("kafka"), secure=True) as kafka:
+    with SecureKafka(tmp_path_factory.mktemp("kafka")) as kafka:
         yield kafka
 
 

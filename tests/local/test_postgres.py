@@ -3,8 +3,8 @@ import socket
 import asyncpg
 import pytest
 
+from tests.servers.killable import Postgres
 from trueup.local import server
-from trueup.local.postgres import Postgres
 from trueup.local.process import LocalServerError
 
 
@@ -43,5 +43,6 @@ def test_a_data_directory_serves_one_server_at_a_time(tmp_path, monkeypatch):
 
 
 def test_a_port_in_use_is_reported(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(LocalServerError, match="cannot listen"):
-        Postgres(tmp_path, port=taken.getsockname()[1]).start()
+    postgres = Postgres(tmp_path)
+    with socket.create_server(("127.0.0.1", postgres.port)), pytest.raises(LocalServerError, match="cannot listen"):
+        postgres.start()

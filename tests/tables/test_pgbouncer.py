@@ -25,7 +25,7 @@ def pooled(bare_stack):
     nobody = pwd.getpwnam("nobody")[2:4] if os.getuid() == 0 else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "users").write_text(f'"{direct.username}" "{direct.password}"\n')
+        (folder / "users").write_text("".join(f'"{user}" "{direct.password}"\n' for user in ("trueup", "gateway")))
         (folder / "ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={direct.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"

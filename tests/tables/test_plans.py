@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from billing.catalogue import parse_catalogue
-from tables import plans, work
+from billing.catalogue_file import parse_catalogue
+from tables import operators, plans, queue, sync
 from tests.harness import PAYING
 
 NOW = """
@@ -76,7 +76,7 @@ async def test_other_harms(stack, old, new, harm):
 
 async def test_a_plan_in_use_by_an_override_alone_is_in_use(stack):
     await stack.apply(NOW + "[plans.partner]\nlimits = { members = 50, projects = 500 }")
-    await stack.db.fetch("set_override", "friend", "partner", None, "a deal", None)
+    await operators.set_override(stack.db, "friend", "partner", None, "a deal", None)
     assert (await stack.apply(NOW)).harms == ["plan partner is dropped, and in use by 1 workspace"]
     await stack.apply(NOW, force=True)
     assert await stack.plan("friend") == ("free", "unlinked")
@@ -89,23 +89,114 @@ async def test_not_even_force_drops_a_resource_that_is_enforced(stack):
     assert "members is enforced on people" in preview.blockers[0]
 
 
-async def test_a_write_never_mixes_with_a_catalogue_that_is_being_applied(stack):
-    await stack.link("new")
-    (claim,) = await work.claim(stack.db, ["new"], True, 1e6, 30)
-    said = (await stack.row("a"))["subscriptions"]
-    result = work.Result("new", claim.customer_id, claim.token, said)
-    # The held row stops the apply after it has chosen which rows to derive again.
-    holder = await stack.connect()
-    await holder.execute("BEGIN; SELECT FROM trueup.workspaces WHERE workspace_id = 'a' FOR UPDATE")
+@pytest.fixture
+def pause(monkeypatch):
+    """Stops an apply once it has worked out its moves. Set `go` to let it switch."""
+    prepared, go, prepare = asyncio.Event(), asyncio.Event(), plans._prepare
+
+    async def paused(*args):
+        seen = await prepare(*args)
+        prepared.set()
+        await go.wait()
+        return seen
+
+    monkeypatch.setattr(plans, "_prepare", paused)
+    return prepared, go
+
+
+async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_missed(stack, pause):
+    prepared, go = pause
+    await stack.store("relinked", PAYING)
     applying = asyncio.create_task(stack.apply(WITHOUT_MONTHLY, force=True))
-    await stack.until(
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    )
-    assert (await work.finish(stack.db, [result], 3600))[0].outcome == "busy"
+    await prepared.wait()
+    await stack.store("a", ("active", "price_team_yearly"))
+    await stack.store("c", PAYING)
+    await stack.store("new", PAYING)
+    await stack.sql.execute("SELECT trueup.unlink_customer('relinked'), trueup.link_customer('relinked', 'cus_other')")
+    assert await stack.plans() == {"team": 4, "free": 2}, "still by the old catalogue"
+
+    # With every row held, no move can be made, so what follows is what readers see at the switch.
+    holder = await stack.connect()
+    await holder.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
+    go.set()
+    assert (await applying).applied
+    expected = {
+        "a": ("team", "subscribed"),
+        **dict.fromkeys(("b", "c", "new"), ("free", "unknown_price")),
+        "late": ("free", "inactive"),
+        "relinked": ("free", "never_synced"),
+    }
+    assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
+
     await holder.execute("COMMIT")
+    await queue.tick(stack.db, 10, 10)
+    assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
+    moved = "SELECT array_agg(workspace_id ORDER BY workspace_id) FROM trueup.history WHERE cause = 'catalogue'"
+    assert await stack.sql.fetchval(moved) == ["b", "c", "new"]
+    assert await stack.sql.fetchval("SELECT count(*) FROM trueup.moves") == 0
+
+
+async def test_a_write_that_is_under_way_holds_the_switch_back(stack, pause):
+    prepared, go = pause
+    await stack.link("new")
+    (claim,) = await sync.claim(stack.db, ["new"], True, 1e6, 30)
+    result = {"workspace_id": "new", "customer_id": claim.customer_id, "token": claim.token}
+    told = asyncio.Queue()
+    applying = asyncio.create_task(stack.apply(WITHOUT_MONTHLY, force=True, tell=told.put_nowait))
+    await prepared.wait()
+    writer = await stack.connect()
+    await writer.execute("BEGIN")
+    said = (await stack.row("a"))["subscriptions"]
+    await writer.execute("SELECT trueup.finish_claims($1, '1 hour')", [result | {"subscriptions": said}])
+    go.set()
+    await asyncio.wait([applying, asyncio.create_task(told.get())], return_when=asyncio.FIRST_COMPLETED)
+    await writer.execute("COMMIT")
     await applying
-    await work.finish(stack.db, [result], 3600)
     assert await stack.plan("new") == ("free", "unknown_price")
+
+
+@pytest.mark.parametrize(("end", "reason"), [("COMMIT", "unlinked"), ("ROLLBACK", "unknown_price")])
+async def test_an_open_unlink_stops_neither_the_catalogue_nor_a_sync(stack, end, reason):
+    application = await stack.connect()
+    await application.execute("BEGIN; SELECT trueup.unlink_customer('a')")
+    assert (await apply(stack, WITHOUT_MONTHLY, "--force", "--timeout", 0)).code == 0
+    assert await stack.plans() == {"team": 1, "free": 3}
+    await stack.store("b", ("active", "price_team_yearly"))
+
+    refused = await apply(stack, NOW, "--timeout", 1)
+    assert (refused.code, f"process {application.get_server_pid()} (role trueup" in refused.err) == (1, True)
+    await application.execute(end)
+    assert await stack.plan("a") == ("free", reason)
+    assert (await stack.apply(NOW)).applied
+
+
+async def test_a_write_to_a_row_that_has_yet_to_move_makes_the_move_first(stack):
+    await stack.apply(NOW + "[plans.partner]\nlimits = { members = 50, projects = 500 }")
+    await operators.set_override(stack.db, "late", "partner", None, "a deal", None)
+    holder = await stack.connect()
+    await holder.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
+    await stack.apply(NOW.replace("plans.team", "plans.business"), force=True)
+    await holder.execute("COMMIT")
+    assert await stack.plans() == {"business": 3, "free": 1}
+
+    await stack.store("a", PAYING)
+    await stack.sql.execute("SELECT trueup.unlink_customer('b')")
+    await operators.set_override(stack.db, "c", "free", None, "abuse", None)
+    await operators.set_override(stack.db, "late", "business", None, "a new deal", None)
+    assert await stack.plan("a") == ("business", "subscribed")
+    causes = {w: [change["cause"] for change in await stack.history(w)][1:] for w in ("a", "b", "c", "late")}
+    assert causes == {
+        "a": ["catalogue"],
+        "b": ["catalogue", "unlink"],
+        "c": ["catalogue", "override"],
+        "late": ["override_ended", "override"],
+    }
+
+
+async def test_a_payer_who_has_lapsed_still_counts_as_harmed(stack):
+    await stack.age(hours=100)
+    preview = await stack.apply(NOW.replace("members = 25", "members = 24"))
+    assert preview.harms == ["3 paying workspaces would get a lower plan or a lower limit"]
 
 
 async def test_an_override_stands_above_stripe_and_staleness_until_it_ends(stack):
@@ -120,7 +211,7 @@ async def test_an_override_stands_above_stripe_and_staleness_until_it_ends(stack
     await stack.sql.execute("UPDATE trueup.workspaces SET override_until = now() WHERE workspace_id = 'late'")
     assert await stack.plan("late") == ("free", "inactive")
 
-    await stack.db.fetch("set_override", "b", "free", None, "abuse", None)
+    await operators.set_override(stack.db, "b", "free", None, "abuse", None)
     assert await stack.plan("b") == ("free", "override")
     assert (await stack.cli("override", "b", "--clear")).out == "b follows Stripe again, and is on team (subscribed).\n"
 

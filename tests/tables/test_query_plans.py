@@ -28,7 +28,7 @@ FILL = """
     SELECT 'w' || n, 'cus_w' || n, '[]', now() - CASE WHEN n <= 60 THEN interval '2 hours' ELSE '1 minute' END,
            CASE WHEN n % 2 = 0 THEN 'team' END, CASE WHEN n % 2 = 0 THEN 'subscribed' ELSE 'no_subscription' END, 1
     FROM generate_series(1, {size}) AS n;
-    SELECT trueup.ask('w' || n, 'webhook', n <= 5) FROM generate_series(1, 10) AS n;
+    SELECT trueup.mark_due('w' || n, 'webhook', n <= 5) FROM generate_series(1, 10) AS n;
     SELECT trueup.request_sync('w' || n) FROM generate_series(11, 15) AS n;
     UPDATE trueup.workspaces SET failures = 8, error_kind = 'not_found' WHERE workspace_id = 'w10';
     UPDATE trueup.workspaces SET reason = 'unknown_price' WHERE workspace_id = 'w17';
@@ -50,12 +50,12 @@ FILL = """
 # As after an import or a long outage: half of the workspaces wait for a sync, and the others are stale.
 BACKLOG = """
     UPDATE trueup.workspaces SET synced_at = synced_at - interval '2 hours';
-    UPDATE trueup.workspaces
-    SET due_at = now(), cause = 'link', pending_since = now(), emit_at = trueup.background_turn('link', plan, synced_at)
+    SELECT trueup.mark_due(workspace_id, 'link', false) FROM trueup.workspaces
     WHERE substr(workspace_id, 2)::integer > {size} / 2;
 """
 
-WRITTEN = "trueup.workspaces, trueup.inbox, trueup.events, trueup.history, trueup.budget, trueup.guards, projects"
+WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
+WRITTEN += "trueup.guards, projects"
 
 COUNTERS = """
     SELECT relname, pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_blocks_fetched(oid)
@@ -63,8 +63,8 @@ COUNTERS = """
 """
 
 
-async def overdue(sql):
-    assert len(await sql.fetch(SQL["overdue"], 200, 40)) >= 15
+async def tick(sql):
+    assert len(await sql.fetch(SQL["tick"], 200, 40)) >= 15
 
 
 async def sweep(sql):
@@ -81,24 +81,48 @@ async def claim_and_finish(sql):
     results = [
         {
             "workspace_id": workspace,
-            "customer_id": row["customer"],
+            "customer_id": row["customer_id"],
             "token": row["token"],
             "subscriptions": [{"id": f"sub_{workspace}", **SUBSCRIPTION}],
         }
         for workspace, row in zip(DUE, await claim(sql), strict=True)
     ]
-    assert {row["outcome"] for row in await sql.fetch(SQL["finish"], results, HOUR)} == {"changed", "unchanged"}
+    assert {row["outcome"] for row in await sql.fetch(SQL["finish_claims"], results, HOUR)} == {"changed", "unchanged"}
 
 
-async def record_events(sql):
+async def accept_events(sql):
     events = [{"id": f"evt_{w}", "type": "type", "customer_id": f"cus_{w}"} for w in IDLE]
     events += [{"id": f"evt_thin_{w}", "type": "type", "subscription_id": f"sub_{w}"} for w in DUE]
-    rows = await sql.fetch(SQL["record_events"], events, "webhook", timedelta(0))
+    rows = await sql.fetch(SQL["accept_events"], events, "webhook", timedelta(0))
     assert [row["outcome"] for row in rows] == ["accepted"] * len(events)
 
 
 async def entitlement(sql):
     assert await sql.fetchval("SELECT effective_plan FROM trueup.entitlement($1::text)", "w102") == "team"
+
+
+async def ids_in_another_collation(sql):
+    await sql.execute(
+        """
+        CREATE TEMP TABLE ids (id text COLLATE "C", customer text COLLATE "C");
+        INSERT INTO ids VALUES ('w102', 'cus_new');
+        SELECT trueup.entitlement(id), trueup.lock_limit(id, 'projects'), trueup.request_sync(id),
+               trueup.set_override(id, 'team', NULL, 'why', NULL), trueup.identify(id),
+               trueup.sync_by_hand(ARRAY[id], true), trueup.unsynced(ARRAY[id], 1, now()),
+               trueup.linked_after(id, false, 1), trueup.unlink_customer(id), trueup.link_customer(id, customer)
+        FROM ids
+        """
+    )
+    assert await sql.fetchval("SELECT customer_id FROM trueup.entitlement('w102')") == "cus_new"
+
+
+async def unknown_workspace(sql):
+    assert await sql.fetchval("SELECT reason FROM trueup.entitlement($1::text)", "nobody") == "unlinked"
+
+
+async def joined_view(sql):
+    query = "SELECT count(effective_plan) FROM unnest($1::text[]) AS id JOIN trueup.entitlements ON workspace_id = id"
+    assert await sql.fetchval(query, IDLE) == len(IDLE)
 
 
 async def view(sql):
@@ -127,7 +151,21 @@ async def prune(sql):
     assert not await sql.fetchval("SELECT true FROM trueup.events WHERE event_id = 'evt_1'")
 
 
-QUERIES = [overdue, sweep, claim, claim_and_finish, record_events, entitlement, view, request_sync, guard, prune]
+QUERIES = [
+    tick,
+    sweep,
+    claim,
+    claim_and_finish,
+    accept_events,
+    entitlement,
+    ids_in_another_collation,
+    unknown_workspace,
+    view,
+    joined_view,
+    request_sync,
+    guard,
+    prune,
+]
 
 
 @contextlib.asynccontextmanager
@@ -192,7 +230,7 @@ async def test_work_does_not_grow_with_a_backlog(behind, query):
 @pytest.mark.parametrize(
     ("index", "query"),
     [
-        ("trueup.workspaces_due", overdue),
+        ("trueup.workspaces_due", tick),
         ("trueup.workspaces_idle", sweep),
         ("trueup.workspaces_paid", figures),
         ("trueup.workspaces_failing", figures),
@@ -207,6 +245,7 @@ async def test_a_missing_index_is_noticed(quiet, index, query):
         await assert_flat(query, quiet, without=index)
 
 
-async def test_a_missing_index_is_noticed_under_a_backlog(behind):
+@pytest.mark.parametrize("index", ["trueup.queue_by_time", "trueup.queue_by_turn", "trueup.queue_woken"])
+async def test_a_missing_index_is_noticed_under_a_backlog(behind, index):
     with pytest.raises(AssertionError, match="work grows"):
-        await assert_flat(overdue, behind, without="trueup.workspaces_emitted")
+        await assert_flat(tick, behind, without=index)

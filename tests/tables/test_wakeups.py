@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from tables import work
+from tables import events, sync
 from tests.harness import PAYING
 
 
@@ -15,45 +15,50 @@ async def stack(stack):
     return stack
 
 
-async def wakes(stack, workspace="w", grace=600):
+async def wakes(stack, workspace="w", head_start=600):
     customer = (await stack.row(workspace))["customer_id"]
-    event = work.Event(f"evt_{uuid4().hex}", "customer.subscription.updated", None, customer)
-    (recorded,) = await work.record_events(stack.db, [event], "webhook", grace)
-    assert recorded.outcome == "accepted"
-    return recorded.wakeup is not None
+    event = events.Event(f"evt_{uuid4().hex}", "customer.subscription.updated", None, customer)
+    (accepted,) = await events.accept(stack.db, [event], "webhook", head_start)
+    assert accepted.outcome == "accepted"
+    return accepted.wakeup is not None
 
 
 async def test_a_burst_sends_one_wakeup_and_does_not_put_off_the_timer(stack):
     assert await wakes(stack)
-    before = await stack.row("w")
+    before, queued = await stack.row("w"), await stack.queued("w")
     assert not await wakes(stack)
     after = await stack.row("w")
     assert after["revision"] > before["revision"]
-    assert after["emit_at"] == before["emit_at"]
+    assert await stack.queued("w") == queued
 
 
 async def test_an_event_during_a_read_sends_none_and_still_voids_the_read(stack):
     await wakes(stack)
-    (claim,) = await work.claim(stack.db, ["w"], True, 1e6, 600)
+    (claim,) = await sync.claim(stack.db, ["w"], True, 1e6, 600)
     assert not await wakes(stack)
-    (finished,) = await work.finish(stack.db, [work.Result("w", claim.customer_id, claim.token, [])], 3600)
+    (finished,) = await sync.finish(stack.db, [sync.Result("w", claim.customer_id, claim.token, [])], 3600)
     assert finished.outcome == "refused_revision"
 
 
 @pytest.mark.parametrize(
     "state",
-    ["emit_at = now()", "emits = 3", "urgent = false", "due_at = now() + '5 minutes'"],
+    [
+        "queue SET wake_at = now()",
+        "queue SET wakeups = 3",
+        "queue SET priority = 30",
+        "workspaces SET due_at = now() + '5 minutes'",
+    ],
     ids=["went unanswered", "repeated by the timer", "in the background", "backing off"],
 )
 async def test_work_that_nobody_has_in_hand_is_woken_again(stack, state):
     await wakes(stack)
-    await stack.sql.execute(f"UPDATE trueup.workspaces SET {state}")
+    await stack.sql.execute(f"UPDATE trueup.{state}")
     assert await wakes(stack)
 
 
 @pytest.mark.parametrize(("waiting", "urgent", "pause"), [(1, True, 0), (50, True, 0.8), (50, False, 0)])
 async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, urgent, pause):
     await wakes(stack)
-    await work.claim(stack.db, ["w", *map(str, range(1, waiting))], urgent, 1e6, 30)
+    await sync.claim(stack.db, ["w", *map(str, range(1, waiting))], urgent, 1e6, 30)
     row = await stack.row("w")
     assert (row["paced_until"] - row["claimed_at"]).total_seconds() == pause

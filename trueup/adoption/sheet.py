@@ -69,12 +69,12 @@ def parse_csv(text: str, required: Sequence[str], optional: Sequence[str], sourc
 
 async def read_query(db: Database, query: str, required: Sequence[str], optional: Sequence[str]) -> Sheet:
     """Ids from a query are exact, so unlike a file's they are neither trimmed nor doubted."""
-    records = await adoption.select(db, query, MAX_QUERY_ROWS + 1)
+    titles, records = await adoption.select(db, query, MAX_QUERY_ROWS + 1)
     if not records:
         raise TrueupError("The query gave no rows. Check its conditions, and that row-level security hides none.")
     if len(records) > MAX_QUERY_ROWS:
         raise TrueupError(f"The query gives more than {MAX_QUERY_ROWS:,} rows. Split it with a WHERE clause.")
-    sheet = _sheet("row", list(records[0].keys()), required, optional, "the query")
+    sheet = _sheet("row", titles, required, optional, "the query")
     sheet.rows = [
         (number, {name: "" if record[at] is None else str(record[at]) for name, at in sheet.columns.items()})
         for number, record in enumerate(records, 1)

@@ -2,24 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import click
 
 from billing.catalogue import Catalogue, format_duration
-from tables import adoption, plans
-from tables.database import SQL, Database
+from tables import adoption, installation, plans
+from tables.adoption import Disagreement, Verdict
+from tables.database import Database
 from trueup.adoption.rows import read_links, read_plans
 from trueup.adoption.sheet import Sheet, read_file, read_query
 from trueup.adoption.times import TimeReader
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
     SHOWN,
+    F,
     json_option,
     print_json,
     print_table,
@@ -29,20 +30,18 @@ from trueup.cli.common import (
     with_database,
 )
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _OUTCOMES = {
-    "linked": "newly linked",
-    "updated": "not yet synced, and given a new plan or time",
-    "unchanged": "imported before, and unchanged",
-    "already_synced": "already synced, and left as Stripe has them",
+    Verdict.LINKED: "newly linked",
+    Verdict.UPDATED: "not yet synced, and given a new plan or time",
+    Verdict.UNCHANGED: "imported before, and unchanged",
+    Verdict.ALREADY_SYNCED: "already synced, and left as Stripe has them",
     "no_customer": "without a customer, so free with no link",
 }
 _DIFFERENCES = {
-    "would_lose": "would get a lower plan from trueup",
-    "would_gain": "would get a higher plan from trueup",
-    "not_listed": "have a plan in trueup, and are not in your list",
-    "unconfirmed": "agree, but have not been read from Stripe yet",
+    Disagreement.WOULD_LOSE: "would get a lower plan from trueup",
+    Disagreement.WOULD_GAIN: "would get a higher plan from trueup",
+    Disagreement.NOT_LISTED: "have a plan in trueup, and are not in your list",
+    Disagreement.UNCONFIRMED: "agree, but have not been read from Stripe yet",
 }
 _is_upper_uuid = re.compile(r"(?=.*[A-F])[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}").fullmatch
 
@@ -104,22 +103,20 @@ async def import_(
     """
     sheet = await _read(db, file, query, ("workspace_id", "customer_id"), ("plan", "synced_at", "seats"))
     times = TimeReader((row.get("synced_at", "") for _, row in sheet.rows), zone or ZoneInfo("UTC"), date_order)
-    async with db.transaction() as connection:
-        await connection.execute(SQL["share_catalogue"])
-        await connection.execute("SET LOCAL jit = off")
-        catalogue, now = await plans.required(connection), await connection.fetchval(SQL["now"])
+    async with adoption.importing(db) as transaction:
+        catalogue, now = await plans.required(transaction), await installation.now(transaction)
         with progress() as bar:
             checking = bar.add_task("Checking", total=len(sheet.rows))
             links, no_customer = read_links(sheet, catalogue, times, now)
             bar.advance(checking, len(sheet.rows) - len(links))
-            judged = await adoption.judge(connection, links, "plan" in sheet.columns, partial(bar.advance, checking))
+            judged = await adoption.judge(transaction, links, "plan" in sheet.columns, partial(bar.advance, checking))
             sheet.problems += judged.conflicts
             if applied := not dry_run and (skip_invalid or not sheet.problems):
                 writing = bar.add_task("Writing", total=len(judged.to_write))
-                await adoption.write(connection, judged.to_write, partial(bar.advance, writing))
+                await adoption.write(transaction, judged.to_write, partial(bar.advance, writing))
 
-    counts = {outcome: judged.counts[outcome] for outcome in _OUTCOMES} | {"no_customer": no_customer}
-    warnings = _warnings(sheet, judged.to_write, catalogue, now)
+    counts = {str(outcome): judged.counts[outcome] for outcome in _OUTCOMES} | {"no_customer": no_customer}
+    warnings = _warnings(sheet, judged.to_write, catalogue, await plans.lapse_line(db))
     if times.assumed_zone and not zone:
         warnings.append("Times without a zone were read as UTC. --timezone changes that.")
     if as_json:
@@ -139,14 +136,16 @@ async def import_(
     return FOUND_A_PROBLEM * bool(sheet.problems)
 
 
-def _warnings(sheet: Sheet, links: Sequence[adoption.Link], catalogue: Catalogue, now: datetime) -> list[str]:
+def _warnings(
+    sheet: Sheet, links: Sequence[adoption.Link], catalogue: Catalogue, lapse_line: datetime | None
+) -> list[str]:
     """Each of these could leave a payer on free limits without any row being wrong."""
     warnings = []
     if sheet.ignored:
         warnings.append(f"These columns were not read: {', '.join(sheet.ignored)}.")
     if links and "plan" not in sheet.columns:
         warnings.append("There is no plan column, so each new link is free until its first sync.")
-    if stale := sum(1 for link in links if link.synced_at and link.synced_at + catalogue.freshness <= now):
+    if stale := sum(1 for link in links if link.synced_at and lapse_line and link.synced_at <= lapse_line):
         warnings.append(
             f"Payers whose synced_at is over {format_duration(catalogue.freshness)} old: {stale:,}. They have free "
             "limits until their first sync, which comes first. Leave synced_at out to count from now."
@@ -166,14 +165,14 @@ async def compare(db: Database, file: Path | None, query: str | None, as_json: b
     FILE is CSV with workspace_id and plan.
     """
     sheet = await _read(db, file, query, ("workspace_id", "plan"))
-    async with db.transaction(readonly=True) as connection:
-        catalogue = await plans.required(connection)
+    async with db.transaction(readonly=True) as transaction:
+        catalogue = await plans.required(transaction)
         theirs = read_plans(sheet, catalogue)
-        differences = await adoption.compare(connection, catalogue, theirs)
+        differences = await adoption.compare(transaction, catalogue, theirs)
     kinds = Counter(difference.kind for difference in differences)
-    agree = len(theirs) - len(differences) + kinds["not_listed"]
+    agree = len(theirs) - len(differences) + kinds[Disagreement.NOT_LISTED]
     if as_json:
-        counts = {kind: kinds[kind] for kind in _DIFFERENCES}
+        counts = {kind.value: kinds[kind] for kind in _DIFFERENCES}
         print_json({"agree": agree, **counts, "differences": differences, "problems": _problems(sheet)})
     else:
         _say_problems(sheet)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import click
 import orjson
@@ -13,10 +13,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from billing.ids import is_workspace_id
 from billing.settings import load_settings
-from tables import schema
+from tables import installation
 from tables.database import Database
 
 P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 FAILED = 1
 FOUND_A_PROBLEM = 3
@@ -43,7 +44,7 @@ def with_database(command: Callable[Concatenate[Database, P], Coroutine[Any, Any
 
     async def run(*args: P.args, **kwargs: P.kwargs) -> int | None:
         async with Database(load_settings()) as db:
-            await schema.require_current(db)
+            await installation.require_current(db)
             return await command(db, *args, **kwargs)
 
     @functools.wraps(command)
@@ -66,6 +67,23 @@ def printable(value: object) -> str:
 
 def say(line: str = "", **style: Any) -> None:
     click.secho(printable(line), **style)
+
+
+def tell(line: str) -> None:
+    """Progress, which is no part of a command's answer."""
+    say(line, err=True)
+
+
+def patience_option(default: int) -> Callable[[F], F]:
+    return click.option(
+        "--timeout",
+        "patience",
+        type=click.FloatRange(min=0),
+        default=default,
+        show_default=True,
+        metavar="SECONDS",
+        help="How long to wait for transactions that are in the way. Nobody else waits meanwhile.",
+    )
 
 
 def say_rest(total: int) -> None:

@@ -6,29 +6,37 @@ from pathlib import Path
 
 import click
 
-from billing.catalogue import read_catalogue
+from billing.catalogue_file import read_catalogue
 from billing.errors import TrueupError
 from billing.settings import load_settings
+from tables import access, account
+from tables import migrate as migration
 from tables import plans as stored_plans
-from tables import schema
+from tables.access import Profile
 from tables.database import Database
-from trueup.cli.common import FOUND_A_PROBLEM, json_option, print_json, say, with_database
+from trueup.cli.common import FOUND_A_PROBLEM, json_option, patience_option, print_json, say, tell, with_database
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Print the SQL that is still to be applied, and apply nothing.")
-def migrate(dry_run: bool) -> None:
-    """Create or upgrade the schema. Safe to repeat, and to run twice at once."""
+@patience_option(migration.PATIENCE_SECONDS)
+def migrate(dry_run: bool, patience: float) -> None:
+    """Create or upgrade the schema. Safe to repeat, to run twice at once, and to run under traffic."""
 
     async def run() -> None:
         async with Database(load_settings()) as db:
             if dry_run:
-                for migration in schema.MIGRATIONS[await schema.version(db) :]:
-                    click.echo(f"-- {migration.name}\n{migration.sql}")
+                for step in await migration.pending(db):
+                    click.echo(f"-- {step.name}\n{step.sql}")
                 return
-            for migration in await schema.migrate(db):
-                say(f"Applied {migration.name}")
-            say(f"The schema is at version {await schema.version(db)}.")
+            migrated = await migration.migrate(db, patience, tell)
+            for name in migrated.applied:
+                say(f"Applied {name}")
+            for problem in migrated.mended:
+                say(f"Mended: {problem}.")
+            for fault in migrated.faults:
+                say(f"! {fault}", fg="red", err=True)
+            say(f"The schema is at version {await migration.version(db)}.")
 
     asyncio.run(run())
 
@@ -48,11 +56,14 @@ def example() -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--force", is_flag=True, help="Apply even if that downgrades payers or drops a plan in use.")
+@patience_option(stored_plans.PATIENCE_SECONDS)
 @json_option
 @with_database
-async def apply(db: Database, file: Path, dry_run: bool, force: bool, as_json: bool) -> int:
+async def apply(db: Database, file: Path, dry_run: bool, force: bool, patience: float, as_json: bool) -> int:
     """Replace the catalogue with FILE, and derive every plan again from what Stripe last said."""
-    preview = await stored_plans.apply(db, read_catalogue(file), dry_run=dry_run, force=force)
+    preview = await stored_plans.apply(
+        db, read_catalogue(file), dry_run=dry_run, force=force, patience=patience, tell=tell
+    )
     if as_json:
         print_json(preview)
         return FOUND_A_PROBLEM * preview.refused
@@ -74,20 +85,37 @@ async def apply(db: Database, file: Path, dry_run: bool, force: bool, as_json: b
     return FOUND_A_PROBLEM * preview.refused
 
 
+_profile_argument = click.argument("profile", type=click.Choice([profile.value for profile in Profile]))
+
+
 @click.command()
-@click.argument("profile", type=click.Choice(["application", "migrations", "monitoring"]))
+@_profile_argument
 @click.argument("role")
 @with_database
 async def grant(db: Database, profile: str, role: str) -> None:
-    """Give a Postgres ROLE the least that its job needs.
+    """Give a Postgres ROLE the least that its job needs. `migrate` keeps it up to date.
 
     \b
-    application  read entitlements, link, unlink, request a sync, take a limit's guard
-    migrations   the same, and enforce limits on tables that it owns
+    reader       read entitlements
+    application  that, and link, unlink, request a sync and take a limit's guard
+    migrations   what an application may, and enforce limits on tables that it owns
+    operator     what an application may, and run override, extend and sync
     monitoring   read everything, write nothing
+    gateway      run `trueup gateway`: take in events, and nothing else
     """
-    await db.fetch("grant_access", role, profile)
+    await access.grant(db, role, Profile(profile))
     say(f"Role {role} has {profile} access.")
+
+
+@click.command()
+@_profile_argument
+@click.argument("role")
+@with_database
+async def revoke(db: Database, profile: str, role: str) -> None:
+    """Take a profile from a ROLE. It keeps what its other profiles give."""
+    if not await access.revoke(db, role, Profile(profile)):
+        raise TrueupError(f"Role {role} was not given the {profile} profile. The table trueup.profiles says who was.")
+    say(f"Role {role} no longer has the {profile} profile.")
 
 
 @click.command()
@@ -111,8 +139,8 @@ def topic() -> None:
 @with_database
 async def mode(db: Database, mode: str) -> None:
     """Change the Stripe mode that this database belongs to. Stop every trueup process first."""
-    await db.fetch("set_mode", mode == "live")
+    await account.set_mode(db, mode == "live")
     say(f"The database now belongs to {mode} mode. Customers of the other mode will fail to sync until relinked.")
 
 
-COMMANDS = (migrate, plans, grant, topic, mode)
+COMMANDS = (migrate, plans, grant, revoke, topic, mode)

@@ -35,7 +35,7 @@ def dev(kafka: bool, data_dir: Path | None, plans: Path | None, infra_only: bool
 
     Once all is ready, the settings are in the file `env` in the data directory.
     """
-    from billing.catalogue import read_catalogue
+    from billing.catalogue_file import read_catalogue
     from trueup.local.dev import develop
     from trueup.local.stack import local_servers
 

@@ -1,11 +1,13 @@
 """Exceptions that a person makes: `override` and `extend`."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 import click
 
 from billing.catalogue import parse_duration
 from billing.errors import TrueupError
+from tables import installation, operators, reports
 from tables.database import Database
 from trueup.cli.common import json_option, moment, print_json, say, with_database, workspace_id
 
@@ -57,17 +59,17 @@ async def override(
     """Give WORKSPACE a PLAN, whatever Stripe says. It needs no customer, and syncs go on beneath it."""
     if (plan or until or seats is not None) if clear else not (plan and reason):
         raise click.UsageError("Give a PLAN and --reason, or --clear with no plan, end or seats.")
-    now = await db.value("now")
+    now = await installation.now(db)
     end = _from(now, until)
-    await db.fetch("set_override", workspace, plan, seats, reason, end, timeout=None)
-    (row,) = await db.fetch("entitlement", workspace)
+    await operators.set_override(db, workspace, plan, seats, reason, end)
+    row = await reports.entitlement(db, workspace)
     if as_json:
-        print_json(dict(row) | {"override_until": end})
+        print_json(asdict(row) | {"override_until": end})
     elif clear:
-        say(f"{workspace} follows Stripe again, and is on {row['effective_plan']} ({row['reason']}).")
+        say(f"{workspace} follows Stripe again, and is on {row.effective_plan} ({row.reason}).")
     else:
         say(f"{workspace} is on {plan} until {moment(end, now) if end else 'the override is cleared'}.")
-        if not row["customer_id"]:
+        if not row.customer_id:
             say("It is linked to no Stripe customer. If you expected one, check the id.", fg="yellow")
 
 
@@ -86,12 +88,11 @@ async def extend(
     """
     if until if clear else not (until and reason):
         raise click.UsageError("Give --until and --reason, or --clear.")
-    now = await db.value("now")
+    now = await installation.now(db)
     end = _from(now, until)
     if end and not now < end <= now + _LONGEST_EXTENSION:
         raise TrueupError(f"The end, {moment(end, now)}, must be within the next 30 days. Change --until.")
-    await db.fetch("extend", end, reason or "ended by hand")
-    count = await db.value("past_freshness", timeout=None)
+    count = await operators.extend(db, end, reason or "ended by hand")
     if as_json:
         print_json({"extended_until": end, "past_freshness": count})
     elif end:

@@ -1,13 +1,14 @@
 """The whole installation at a glance: `status` and `stuck`."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, astuple
 
 import click
 
 from billing.errors import ERROR_ADVICE
-from tables import reports, schema
+from tables import account, installation, reports
 from tables.database import Database
-from tables.reports import Report
+from tables.reports import Status
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
     SHOWN,
@@ -29,11 +30,11 @@ _STALLED_SECONDS = 300
 @with_database
 async def status(db: Database, as_json: bool) -> int:
     """Say whether anyone who paid is about to lose their plan. Exits with 3 if something needs attention."""
-    await schema.require_catalogue(db)
+    await installation.require_catalogue(db)
     report = await reports.status(db)
     problems = list(_problems(report))
     if as_json:
-        print_json(report | {"problems": problems})
+        print_json(asdict(report) | {"problems": problems})
         return FOUND_A_PROBLEM * bool(problems)
 
     for problem in problems:
@@ -44,20 +45,20 @@ async def status(db: Database, as_json: bool) -> int:
         say()
         say(title, bold=True)
         print_table(rows)
-    if report["workers"]:
+    if report.workers:
         say()
         say("Workers", bold=True)
         print_table(_workers(report), ("worker", "last sign of life", "version", "transport", "partitions"))
-    if payers := report["unlinked_payers"]:
+    if payers := report.unlinked_payers:
         say()
         say("Payers linked to no workspace", bold=True)
-        print_table((list(payer.values()) for payer in payers[:SHOWN]), ("customer", "subscription", "plan"))
+        print_table((astuple(payer) for payer in payers[:SHOWN]), ("customer", "subscription", "plan"))
         say_rest(len(payers))
     return FOUND_A_PROBLEM * bool(problems)
 
 
-def _problems(report: Report) -> Iterator[str]:
-    f = report["figures"]
+def _problems(report: Status) -> Iterator[str]:
+    f = report.figures
     if f["lapsed_workspaces"]:
         yield f"Paid workspaces that have lapsed: {f['lapsed_workspaces']:,}. `trueup extend` restores them for a time."
     if f["next_lapse_seconds"] < f["freshness_seconds"] * 2 / 3:
@@ -65,20 +66,20 @@ def _problems(report: Report) -> Iterator[str]:
     if not f["workers_alive"]:
         yield "No worker is alive. Start `trueup worker` or `trueup run`."
     for kind in filter(f["stripe_outage"].get, f["stripe_outage"]):
-        yield f"Reads are stopped since {moment(report['outage_since'], report['now'])}. {ERROR_ADVICE[kind]}"
+        yield f"Reads are stopped since {moment(report.outage_since or report.now, report.now)}. {ERROR_ADVICE[kind]}"
     if (waited := f["oldest_unfinished_seconds"]["urgent"]) > _STALLED_SECONDS:
         yield f"A webhook or request has waited {span(waited)} for its sync."
     if f["stuck_workspaces"]:
         yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
-    if prices := report["unknown_prices"]:
+    if prices := report.unknown_prices:
         yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. Add each to a plan, or to `ignore`, in the catalogue."
     if f["unlinked_payers"]:
         yield f"Payers linked to no workspace: {f['unlinked_payers']:,}. Link each with trueup.link_customer."
 
 
-def _customers(report: Report) -> Iterator[tuple[str, str]]:
-    f = report["figures"]
-    mode = "" if report["livemode"] is None else f" ({schema.mode_name(report['livemode'])} mode)"
+def _customers(report: Status) -> Iterator[tuple[str, str]]:
+    f = report.figures
+    mode = "" if report.livemode is None else f" ({account.mode_name(report.livemode)} mode)"
     yield "Workspaces", f"{f['paid_workspaces']:,} paid of {f['linked_workspaces']:,} linked{mode}"
     yield "Lapsed now", f"{f['lapsed_workspaces']:,}"
     if f["paid_workspaces"] > f["lapsed_workspaces"]:
@@ -87,12 +88,12 @@ def _customers(report: Report) -> Iterator[tuple[str, str]]:
     yield "Paid, last synced over", ", ".join(f"{hours} h: {count:,}" for hours, count in ages)
     yield "Downgrades in the last hour", f"{f['downgrades_last_hour']:,}"
     yield "Free on an unknown price", f"{f['unknown_price_workspaces']:,}"
-    if report["extension_reason"]:
-        yield "Freshness extended", f"for {span(f['freshness_extension_seconds'])}: {report['extension_reason']}"
+    if report.extension_reason:
+        yield "Freshness extended", f"for {span(f['freshness_extension_seconds'])}: {report.extension_reason}"
 
 
-def _work(report: Report) -> Iterator[tuple[str, str]]:
-    f = report["figures"]
+def _work(report: Status) -> Iterator[tuple[str, str]]:
+    f = report.figures
     for priority, name in (("urgent", "Webhooks and requests waiting"), ("background", "Background syncs waiting")):
         count, oldest = f["unfinished_workspaces"][priority], f["oldest_unfinished_seconds"][priority]
         yield name, f"{count:,}, the oldest for {span(oldest)}" if count else "0"
@@ -100,14 +101,14 @@ def _work(report: Report) -> Iterator[tuple[str, str]]:
     yield "Failing", f"{failing}; {f['stuck_workspaces']:,} stuck" if failing else "0"
     yield "Stripe budget", "{current:.1f} of {configured:g} requests a second".format(**f["stripe_budget"])
     for timer, name in (("sweep", "sweep"), ("scan", "account scan"), ("catch_up", "event catch-up")):
-        done = timer in report["timers_run"]
+        done = timer in report.timers_run
         yield f"Last {name}", f"{span(f['timer_age_seconds'][timer])} ago" if done else "never"
 
 
-def _workers(report: Report) -> Iterator[tuple[object, ...]]:
-    for w in report["workers"]:
-        seen = f"{span((report['now'] - w['seen_at']).total_seconds())} ago"
-        yield w["worker_id"], seen, w["version"], w["transport"], ",".join(map(str, w["partitions"])) or None
+def _workers(report: Status) -> Iterator[tuple[object, ...]]:
+    for w in report.workers:
+        seen = f"{span((report.now - w.seen_at).total_seconds())} ago"
+        yield w.worker_id, seen, w.version, w.transport, ",".join(map(str, w.partitions)) or None
 
 
 @click.command()
@@ -123,7 +124,7 @@ async def stuck(db: Database, as_json: bool) -> int:
         say(f"{kind}: {len(rows):,}", bold=True)
         say(f"  {ERROR_ADVICE[kind]}")
         columns = ("workspace_id", "customer_id", "effective_plan", "lapses_at", "request_id", "error")
-        print_table(([row[column] for column in columns] for row in rows[:SHOWN]), columns)
+        print_table(([getattr(row, column) for column in columns] for row in rows[:SHOWN]), columns)
         say_rest(len(rows))
         say()
     say("After a fix, run `trueup sync --stuck --wait`." if causes else "No workspace is stuck.")

@@ -8,7 +8,7 @@ from datetime import datetime
 import click
 
 from billing.errors import ERROR_ADVICE, TrueupError
-from tables import reports
+from tables import installation, operators
 from tables.database import Database
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
@@ -23,8 +23,6 @@ from trueup.cli.common import (
     workspace_id,
 )
 
-# Each batch holds its rows for a moment, and a webhook that meets a held row takes the slower way through the inbox.
-_BATCH = 500
 # Long enough for a restarted worker to come back, or for a blip at Stripe to pass.
 _PATIENCE_SECONDS = 20
 
@@ -46,10 +44,11 @@ async def sync(
     """
     if bool(ids) + stuck + everyone != 1:
         raise click.UsageError("Give some ids, or --stuck, or --all.")
-    since, revision = await db.value("now"), await db.value("next_revision")
+    since, revision = await installation.now(db), 0
     asked: list[str] = []
-    async for batch in _named(db, ids) if ids else _listed(db, stuck):
-        await db.fetch("ask_for_syncs", batch, bool(ids), timeout=None)
+    async for batch in _named(db, ids) if ids else operators.linked(db, stuck):
+        promised = await operators.mark_due(db, batch, urgent=bool(ids))
+        revision = revision or promised
         asked += batch
     if not wait and timeout is None:
         if as_json:
@@ -78,18 +77,11 @@ async def sync(
 async def _named(db: Database, ids: Sequence[str]) -> AsyncIterator[list[str]]:
     workspaces = {}
     for any_id in ids:
-        workspace, customer = await reports.identify(db, any_id)
-        if not (workspace and customer):
+        who = await operators.identify(db, any_id)
+        if not (who.workspace_id and who.customer_id):
             raise TrueupError(f"{any_id!r} names no linked workspace, so nothing was asked for. Try `trueup explain`.")
-        workspaces[workspace] = True
+        workspaces[who.workspace_id] = True
     yield list(workspaces)
-
-
-async def _listed(db: Database, only_stuck: bool) -> AsyncIterator[list[str]]:
-    last = ""
-    while rows := await db.fetch("linked_after", last, only_stuck, _BATCH, timeout=None):
-        yield [row[0] for row in rows]
-        last = rows[-1][0]
 
 
 async def _wait(
@@ -103,9 +95,9 @@ async def _wait(
         task = bar.add_task("Syncing", total=total)
         while True:
             looked_at = time.monotonic()
-            rows = await db.fetch("unsynced_since", waiting, revision, since, timeout=None)
-            failed |= {workspace: error for workspace, error in rows if error}
-            waiting = [workspace for workspace, error in rows if not error]
+            rows = await operators.unsynced(db, waiting, revision, since)
+            failed |= {row.workspace_id: row.error for row in rows if row.error}
+            waiting = [row.workspace_id for row in rows if not row.error]
             bar.update(task, completed=total - len(waiting))
             if not waiting:
                 return failed, [], None
@@ -118,10 +110,10 @@ async def _wait(
 
 
 async def _obstacle(db: Database) -> str | None:
-    ((outage, has_worker),) = await db.fetch("why_work_waits")
-    if not has_worker:
+    obstacles = await operators.obstacles(db)
+    if not obstacles.has_worker:
         return "No worker is alive. Start `trueup worker` or `trueup run`."
-    return f"Reads are stopped. {ERROR_ADVICE[outage]}" if outage else None
+    return f"Reads are stopped. {ERROR_ADVICE[obstacles.outage]}" if obstacles.outage else None
 
 
 COMMANDS = (sync,)

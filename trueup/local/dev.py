@@ -11,7 +11,7 @@ from billing.catalogue import Catalogue
 from billing.errors import TrueupError
 from billing.settings import Settings, load_settings
 from streams.gateway import PATH
-from tables import plans, schema
+from tables import installation, migrate, plans
 from tables.database import Database
 from trueup.local.server import write_private
 from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
@@ -62,8 +62,8 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
         settings = load_settings(**_NO_BROKER | values)
         configure_logs(settings)
         async with Database(settings) as db:
-            await schema.migrate(db)
-            if catalogue or not await db.value("has_catalogue"):
+            await migrate.migrate(db)
+            if catalogue or not await installation.has_catalogue(db):
                 preview = await plans.apply(db, catalogue or EXAMPLE_CATALOGUE, force=True)
                 if preview.blockers:
                     raise TrueupError("Cannot apply the catalogue: " + "; ".join(preview.blockers))

@@ -5,7 +5,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from trueup.local import java, kafka_security, programs
+from trueup.local import java, programs
 from trueup.local.ports import HOST
 from trueup.local.process import Child, run
 from trueup.local.server import Server, write_private
@@ -42,7 +42,7 @@ _SETTINGS = {
     "node.id": "1",
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
-    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
+    "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
     "auto.create.topics.enable": "false",
     "group.initial.rebalance.delay.ms": "0",
     "offsets.topic.num.partitions": "2",
@@ -63,46 +63,23 @@ _SETTINGS = {
 
 
 class Kafka(Server):
-    """A broker that creates no topic by itself.
-
-    `secure` adds a SASL_SSL listener for PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512. There `username` may do anything, and
-    `limited_username` may describe, read and write topics and groups but create no topic. Both use `password`.
-    """
+    """A broker that creates no topic by itself."""
 
     name = "Kafka"
-    username = kafka_security.USERNAME
-    limited_username = kafka_security.LIMITED_USERNAME
 
-    def __init__(self, data_dir: Path, port: int | None = None, secure: bool = False) -> None:
+    def __init__(self, data_dir: Path) -> None:
         super().__init__(data_dir)
-        self.secure = secure
-        self.port = self._choose_port("PLAINTEXT", port)
+        self.port = self._choose_port("PLAINTEXT")
         self._choose_port("CONTROLLER")
-        if secure:
-            self._choose_port("SASL_SSL")
-        self.ca_file = self.data_dir / kafka_security.CA_FILE
 
     @property
     def bootstrap_servers(self) -> str:
         return f"{HOST}:{self.port}"
 
-    @property
-    def secure_bootstrap_servers(self) -> str:
-        if not self.secure:
-            raise ValueError("This Kafka has no secure listener. Construct it with secure=True.")
-        return f"{HOST}:{self._ports['SASL_SSL']}"
-
-    def crash(self) -> None:
-        if self._child is not None:
-            self._child.kill()
-            self._child = None
-
     def _start(self, lock: int) -> None:
         runtime = programs.find("java", "openjdk")
         jars = java.libraries(runtime, f"kafka-{VERSION}", _ARTIFACTS)
         launch = [str(runtime), *_JAVA_OPTIONS, "-cp", f"{jars}/*"]
-        if self.secure:
-            kafka_security.create_certificates(self.data_dir, self.password, self.log)
         if not (self.data_dir / "records").exists():
             self._format(launch, lock)
         child = self._child = Child(
@@ -115,17 +92,14 @@ class Kafka(Server):
         child.wait_until(
             lambda: _READY in child.output(), 120, f"Fix the cause, or delete {self.data_dir} to start afresh."
         )
-        if self.secure:
-            kafka_security.grant_limited_rights(self.port)
 
-    def _format(self, launch: list[str], lock: int) -> None:
+    def _format(self, launch: list[str], lock: int, *options: str) -> None:
         """Format under another name, so that an interrupted first start leaves nothing half made."""
         draft = self.data_dir / "records.new"
         shutil.rmtree(draft, ignore_errors=True)
         cluster_id = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
         command = [*launch, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
-        # The users are added even without `secure`, so that the same data can be reopened with it.
-        command += ["--config", self._configure(draft.name), *kafka_security.format_options(self.password)]
+        command += ["--config", self._configure(draft.name), *options]
         run(
             "Formatting Kafka's storage",
             command,
@@ -145,8 +119,6 @@ class Kafka(Server):
             "advertised.listeners": ",".join(listeners.values()),
             "controller.quorum.voters": f"1@{HOST}:{self._ports['CONTROLLER']}",
         }
-        if self.secure:
-            settings |= kafka_security.settings(self.password)
         file = self.data_dir / "server.properties"
         write_private(file, "".join(f"{name}={value}\n" for name, value in settings.items()))
         return file.name

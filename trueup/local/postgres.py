@@ -28,9 +28,9 @@ class Postgres(Server):
 
     name = "Postgres"
 
-    def __init__(self, data_dir: Path, port: int | None = None) -> None:
+    def __init__(self, data_dir: Path) -> None:
         super().__init__(data_dir)
-        self.port = self._choose_port("clients", port)
+        self.port = self._choose_port("clients")
         self._cluster = self.data_dir / "pgdata"
         self._user = _unprivileged_user() if os.geteuid() == 0 else None
 
@@ -41,12 +41,6 @@ class Postgres(Server):
     @property
     def superuser_url(self) -> str:
         return f"postgresql://postgres:{self.password}@{HOST}:{self.port}/trueup"
-
-    def crash(self) -> None:
-        # SIGQUIT ends every backend at once, with no checkpoint. SIGKILL would leave busy backends running.
-        if self._child is not None:
-            self._child.stop(signal.SIGQUIT)
-            self._child = None
 
     def _start(self, lock: int) -> None:
         postgres = self._find_program()

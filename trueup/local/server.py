@@ -68,7 +68,7 @@ class Server(ABC):
             for port in self._ports.values():
                 if not is_free(port):
                     raise LocalServerError(
-                        f"{self.name} cannot listen on port {port}.\nStop what is using it, or choose another port."
+                        f"{self.name} cannot listen on port {port}.\nStop what is using it, or start again for another."
                     )
             self._save_settings()
             try:
@@ -84,16 +84,12 @@ class Server(ABC):
             self._child = None
 
     @abstractmethod
-    def crash(self) -> None:
-        """End without a clean shutdown, so that the next start has to recover."""
-
-    @abstractmethod
     def _start(self, lock: int) -> None:
         """Set `_child` to the server, which inherits the descriptor `lock`, and wait until it is ready."""
 
-    def _choose_port(self, purpose: str, wanted: int | None = None) -> int:
+    def _choose_port(self, purpose: str) -> int:
         last: int | None = self._settings["ports"].get(purpose)
-        self._ports[purpose] = wanted or (last if last and is_free(last) else free_port())
+        self._ports[purpose] = last if last and is_free(last) else free_port()
         return self._ports[purpose]
 
     def _acquire(self, lock: int) -> None:

@@ -1,4 +1,4 @@
-"""A gateway or worker as a child process, for the demo, tests, fault runs and benchmarks."""
+"""A gateway or worker as a child process, for the demo and the benchmarks."""
 
 import asyncio
 import os
@@ -25,13 +25,13 @@ def environment(settings: Mapping[str, object]) -> dict[str, str]:
 
 
 class Service(Child):
-    """`trueup ROLE`, on free ports unless the settings give some."""
+    """`trueup ROLE`, on free ports unless the settings give some. `python` chooses the installation."""
 
-    def __init__(self, role: str, settings: Mapping[str, object], log: Path) -> None:
+    def __init__(self, role: str, settings: Mapping[str, object], log: Path, python: Path | None = None) -> None:
         env = environment({"TRUEUP_PORT": free_port(), "TRUEUP_ADMIN_PORT": free_port(), **settings})
         self.webhook_url = f"http://{HOST}:{env['TRUEUP_PORT']}{PATH}"
         self.admin_url = f"http://{HOST}:{env['TRUEUP_ADMIN_PORT']}"
-        super().__init__(f"trueup {role}", [sys.executable, "-P", "-m", "trueup", role], log=log, env=env)
+        super().__init__(f"trueup {role}", [python or sys.executable, "-P", "-m", "trueup", role], log=log, env=env)
 
     async def get(self, path: str) -> tuple[int, str]:
         """Status and body from the admin port; status 0 if nothing answers."""

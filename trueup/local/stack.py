@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
-from billing.catalogue import parse_catalogue
+from billing.catalogue_file import parse_catalogue
 from billing.settings import Settings
-from tables import plans, schema
+from tables import migrate, plans
 from tables.database import Database
 from trueup.local.kafka import Kafka
 from trueup.local.postgres import Postgres
@@ -43,7 +43,7 @@ def sandbox_settings(sandbox: Sandbox) -> dict[str, str]:
 async def install_example(settings: Mapping[str, str]) -> None:
     """Give the database that these settings name the schema and the example catalogue."""
     async with Database(Settings.model_validate(settings)) as db:
-        await schema.migrate(db)
+        await migrate.migrate(db)
         await plans.apply(db, EXAMPLE_CATALOGUE)
 
 

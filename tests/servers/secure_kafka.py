@@ -1,10 +1,14 @@
-"""Certificates, users and rights for the local Kafka's SASL_SSL listener."""
+"""A local Kafka with a SASL_SSL listener, and its certificates, users and rights."""
 
 import asyncio
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from aiokafka.conn import create_conn
+from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest
+
+from tests.servers.killable import Kafka
 from trueup.local import programs
 from trueup.local.ports import HOST
 from trueup.local.process import LocalServerError, run
@@ -22,11 +26,41 @@ _LITERAL = _ALLOW = 3
 _LIMITED_RIGHTS = ((_TOPIC, _DESCRIBE), (_TOPIC, _READ), (_TOPIC, _WRITE), (_GROUP, _DESCRIBE), (_GROUP, _READ))
 
 
+class SecureKafka(Kafka):
+    """The extra listener takes PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512. There `username` may do anything, and
+    `limited_username` may describe, read and write topics and groups but create no topic. Both use `password`.
+    """
+
+    username = USERNAME
+    limited_username = LIMITED_USERNAME
+
+    def __init__(self, data_dir):
+        super().__init__(data_dir)
+        self.secure_bootstrap_servers = f"{HOST}:{self._choose_port('SASL_SSL')}"
+        self.ca_file = self.data_dir / CA_FILE
+
+    def _start(self, lock):
+        create_certificates(self.data_dir, self.password, self.log)
+        super()._start(lock)
+        grant_limited_rights(self.port)
+
+    def _format(self, launch, lock):
+        super()._format(launch, lock, *format_options(self.password))
+
+    def _configure(self, records):
+        name = super()._configure(records)
+        # Of two lines for one setting, the later holds.
+        with (self.data_dir / name).open("a") as file:
+            file.writelines(f"{key}={value}\n" for key, value in settings(self.password).items())
+        return name
+
+
 def settings(password: str) -> dict[str, str]:
     login = "org.apache.kafka.common.security.{} required{};"
     users = f' user_{USERNAME}="{password}" user_{LIMITED_USERNAME}="{password}"'
     scram = login.format("scram.ScramLoginModule", "")
     return {
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
         "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM]),
         "listener.name.sasl_ssl.plain.sasl.jaas.config": login.format("plain.PlainLoginModule", users),
         **{f"listener.name.sasl_ssl.{mechanism.lower()}.sasl.jaas.config": scram for mechanism in _SCRAM},
@@ -77,10 +111,7 @@ def grant_limited_rights(port: int) -> None:
 
 
 async def _grant(port: int) -> None:
-    # aiokafka is slow to import, and its admin client has no calls for these requests.
-    from aiokafka.conn import create_conn
-    from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest
-
+    # aiokafka's admin client has no calls for these requests.
     connection = await create_conn(HOST, port)
     try:
         for resource, operation in _LIMITED_RIGHTS:

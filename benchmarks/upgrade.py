@@ -1,0 +1,111 @@
+"""`migrate` from the last release and then `plans apply`, on a large account that is in use."""
+
+import asyncio
+import itertools
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import asyncpg
+import click
+
+from benchmarks import release
+from benchmarks.ours import LIFTED_BUDGET
+from benchmarks.report import number, table, verdict
+from benchmarks.scale import Filled, check
+from trueup.local.process import run
+from trueup.local.service import Service, environment
+from trueup.local.stack import sandbox_settings
+
+_PAUSE_SECONDS = 0.01
+_CATALOGUE = (files("trueup") / "plans.toml").read_text("utf-8")
+
+
+@dataclass
+class Disturbance:
+    seconds: float
+    insert_ms: float  # The slowest while it ran.
+    sync_ms: float
+
+
+class _Released(Filled):
+    async def install(self) -> None:
+        # With no account scan, so that what is measured is the command alone.
+        self.settings |= {"DATABASE_URL": self.postgres.url, "TRUEUP_SCAN_SECONDS": 0, **sandbox_settings(self.sandbox)}
+        self.plans = self.folder / "plans.toml"
+        self.plans.write_text(_CATALOGUE)
+        self.command(release.python(), "migrate")
+        self.command(release.python(), "plans", "apply", self.plans)
+
+    def command(self, python: Path | str, *words: Path | str) -> None:
+        command, log = [python, "-P", "-m", "trueup", *words], self.folder / "commands.log"
+        run(f"trueup {words[0]}", command, log=log, next_step="Fix the cause.", env=environment(self.settings))
+
+
+async def measure(folder: Path, size: int) -> tuple[Disturbance, Disturbance]:
+    click.echo(f"{size:,} workspaces: filling...", err=True)
+    async with _Released(folder / f"upgrade-{size}", size, None, **LIFTED_BUDGET) as system:
+        service = Service("run", system.settings, system.folder / "run.log", release.python())
+        system.processes.append(service)
+        await service.ready()
+        system.sandbox.webhooks.url = service.webhook_url
+        application = await asyncpg.connect(system.postgres.url)
+        await application.execute(
+            "CREATE TABLE projects (workspace_id text); CREATE INDEX ON projects (workspace_id);"
+            "SELECT trueup.enforce_limit('projects', 'workspace_id', 'projects')"
+        )
+        inserts, syncs = itertools.count(), itertools.count()
+
+        async def insert() -> None:
+            await application.execute("INSERT INTO projects VALUES ($1)", f"workspace_{next(inserts) % size}")
+
+        async def sync() -> None:
+            n = next(syncs)
+            system.sandbox.account.update_subscription(f"sub_seed_{n % size}", quantity=n + 2)
+            query = "SELECT seats = $2 FROM trueup.workspaces WHERE workspace_id = $1"
+            await system.until(lambda: system.sql.fetchval(query, f"workspace_{n % size}", n + 2), "a sync", every=0.01)
+
+        async def disturbance(*words: Path | str) -> Disturbance:
+            click.echo(f"{size:,} workspaces: {words[0]}...", err=True)
+            began = time.perf_counter()
+            command = asyncio.create_task(asyncio.to_thread(system.command, sys.executable, *words))
+            slowest = await asyncio.gather(_slowest_ms(insert, command), _slowest_ms(sync, command))
+            await command
+            return Disturbance(time.perf_counter() - began, *slowest)
+
+        await sync()
+        migrating = await disturbance("migrate")
+        system.plans.write_text(_CATALOGUE.replace("plans.team", "plans.business"))
+        applying = await disturbance("plans", "apply", system.plans, "--force")
+        await system.until(lambda: system.sql.fetchval("SELECT count(*) = 0 FROM trueup.moves"), "the last moves")
+        moved = await system.sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE plan = 'business'")
+        check(moved == size, f"The catalogue moved {moved} of {size} workspaces")
+        await application.close()
+    return migrating, applying
+
+
+async def _slowest_ms(action: Callable[[], Awaitable[None]], command: asyncio.Task[None]) -> float:
+    slowest = 0.0
+    while not command.done():
+        began = time.perf_counter()
+        await action()
+        slowest = max(slowest, time.perf_counter() - began)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return slowest * 1000
+
+
+def section(results: dict[int, tuple[Disturbance, Disturbance]]) -> str:
+    rows = []
+    for at, name in enumerate(("`migrate`", "`plans apply` that moves every workspace")):
+        measured = [pair[at] for pair in results.values()]
+        rows.append([f"{name}, s", *(number(each.seconds) for each in measured), "", ""])
+        for title, field in (
+            ("Slowest guarded insert meanwhile, ms", "insert_ms"),
+            ("Slowest webhook to row, ms", "sync_ms"),
+        ):
+            values = [getattr(each, field) for each in measured]
+            rows.append([title, *map(number, values), "under 1,000", verdict(max(values) < 1000)])
+    return table(["Measure", *(f"{size:,} workspaces" for size in results), "Target", "Verdict"], rows)

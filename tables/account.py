@@ -1,0 +1,54 @@
+"""What belongs to the Stripe account as a whole: its mode, its request budget and its circuit breaker."""
+
+from billing.errors import TrueupError
+from tables.database import Session
+
+
+def mode_name(livemode: bool) -> str:
+    return "live" if livemode else "test"
+
+
+async def require_mode(db: Session, livemode: bool, *, remember: bool) -> None:
+    """Refuse a key of the other mode. With `remember`, the first key decides which that is."""
+    found = await (db.value(bool, "settle_mode", livemode) if remember else db.optional(bool, "mode"))
+    if found not in (None, livemode):
+        key, stored = mode_name(livemode), mode_name(not livemode)
+        raise TrueupError(
+            f"STRIPE_API_KEY is a {key} key, but this database belongs to {stored} mode. Use the {stored} key. "
+            f"If the database really is to change mode, run `trueup mode {key}`."
+        )
+
+
+async def set_mode(db: Session, livemode: bool) -> None:
+    await db.run("set_mode", livemode)
+
+
+async def take_read(db: Session, rate: float, urgent: bool) -> float:
+    """0 if a request may start now; else the seconds to wait before asking again."""
+    return await db.value(float, "take_read", rate, urgent)
+
+
+async def book_read(db: Session, rate: float | None) -> float:
+    """The seconds until the booked request may start. A command gives no rate, and so leaves the workers' as it is."""
+    return await (db.value(float, "book_read", rate) if rate else db.value(float, "book_read_by_hand"))
+
+
+async def slow_down(db: Session, rate: float) -> None:
+    await db.run("slow_down", rate)
+
+
+async def in_outage(db: Session) -> bool:
+    return await db.value(bool, "in_outage")
+
+
+async def begin_outage(db: Session, kind: str) -> bool:
+    """Returns whether this call began it."""
+    return await db.value(bool, "begin_outage", kind)
+
+
+async def claim_probe(db: Session) -> bool:
+    return await db.value(bool, "claim_probe")
+
+
+async def end_outage(db: Session) -> None:
+    await db.run("end_outage")

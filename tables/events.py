@@ -1,0 +1,59 @@
+"""Taking events in, and finding the customers of thin ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+
+from tables.database import Session
+from tables.queue import WakeUp
+
+
+class EventOutcome(StrEnum):
+    ACCEPTED = "accepted"
+    DUPLICATE = "duplicate"
+    UNLINKED = "unlinked"
+    UNRESOLVED = "unresolved"
+    OTHER_MODE = "other_mode"
+    # These are told from the payload, and never reach Postgres.
+    IRRELEVANT = "irrelevant"
+    CONNECTED_ACCOUNT = "connected_account"
+    MALFORMED = "malformed"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """All that is taken from a payload. It has a customer or, if thin, a subscription."""
+
+    id: str
+    type: str
+    livemode: bool | None
+    customer_id: str | None = None
+    subscription_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    outcome: EventOutcome
+    wakeup: WakeUp | None
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    subscription_id: str
+    event_id: str
+    last_try: bool
+
+
+async def accept(db: Session, events: Sequence[Event], source: str, head_start: float) -> list[Accepted]:
+    """One for each event, in order. The timer leaves the caller's wake-ups `head_start` seconds to take effect."""
+    return await db.rows(Accepted, "accept_events", events, source, timedelta(seconds=head_start))
+
+
+async def claim_lookups(db: Session, cap: int) -> list[Lookup]:
+    return await db.rows(Lookup, "claim_lookups", cap)
+
+
+async def resolve_lookup(db: Session, subscription_id: str, customer_id: str | None) -> None:
+    """Without a customer, gives the look-up up."""
+    await db.run("resolve_lookup", subscription_id, customer_id)

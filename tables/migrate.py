@@ -1,0 +1,112 @@
+"""`trueup migrate`: numbered migrations for tables and data, then today's functions and views."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from billing import ids
+from billing.errors import TrueupError
+from billing.subscriptions import ENDED
+from tables import access
+from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session
+from tables.errors import DatabaseError
+from tables.queue import Priority
+
+PATIENCE_SECONDS = 300
+
+# What tables/schema/ takes from Python, as SQL.
+_TERMS = {
+    "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
+    "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
+    **{priority.name: str(priority.value) for priority in Priority},
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    sql: str
+
+
+@dataclass
+class Migrated:
+    applied: list[str]
+    mended: list[str] = field(default_factory=list)
+    faults: list[access.Fault] = field(default_factory=list)  # Those that need another role.
+
+
+@dataclass(frozen=True)
+class _Constraint:
+    name: str
+    validation: str
+    breaches: str
+
+
+def _read(folder: str) -> list[Step]:
+    found = sorted((files("tables") / folder).iterdir(), key=lambda file: file.name)
+    return [Step(file.name.removesuffix(".sql"), file.read_text("utf-8")) for file in found]
+
+
+MIGRATIONS = _read("migrations")
+# The schema's version. It also orders the texts of tables/schema/, so a release that changes those adds a migration.
+LATEST = len(MIGRATIONS)
+DEFINITIONS = Step(
+    "functions and views", re.sub(r"\{\{(\w+)\}\}", lambda m: _TERMS[m[1]], "\n".join(s.sql for s in _read("schema")))
+)
+_CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
+
+
+async def version(db: Session) -> int:
+    return await db.value(int, "schema_version") if await db.value(bool, "has_migrations") else 0
+
+
+async def pending(db: Session) -> list[Step]:
+    """Nothing if a later release has migrated the database: its functions serve this release too."""
+    current = await version(db)
+    if current > LATEST or (current == LATEST and await db.optional(str, "definitions_checksum") == _CHECKSUM):
+        return []
+    return [*MIGRATIONS[current:], DEFINITIONS]
+
+
+async def migrate(
+    db: Database, patience: float = PATIENCE_SECONDS, tell: Callable[[str], None] = lambda _: None
+) -> Migrated:
+    """Apply what is missing, all or nothing. A second runner waits and then finds nothing to do."""
+    migrated = Migrated(await db.patiently(lambda: _attempt(db), patience, tell))
+    # Also with nothing to apply: a restore without privileges takes every role's rights, and gives PUBLIC some.
+    migrated.mended = await access.mend(db)
+    migrated.faults = await access.faults(db)
+    for constraint in await db.rows(_Constraint, "unvalidated_constraints"):
+        await _validate(db, constraint)
+    return migrated
+
+
+async def _attempt(db: Database) -> list[str]:
+    async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
+        if await transaction.value(int, "server_major") < 15:
+            raise TrueupError("trueup needs PostgreSQL 15 or newer. Upgrade the server.")
+        await transaction.script(SQL["prepare_migrations"])
+        if not (steps := await pending(transaction)):
+            return []
+        for step in steps[:-1]:
+            await transaction.run("record_migration", int(step.name[:4]), step.name)
+        await transaction.commit_with(
+            "\n".join([SQL["lock_for_migration"], *(step.sql for step in steps), SQL["close_migration"] % _CHECKSUM])
+        )
+    return [step.name for step in steps]
+
+
+async def _validate(db: Database, constraint: _Constraint) -> None:
+    """Reads the whole table, under a lock that blocks neither reads nor writes."""
+    try:
+        async with db.transaction(lock_seconds=PATIENCE_SECONDS) as transaction:
+            await transaction.script(constraint.validation)
+    except DatabaseError as error:
+        if getattr(error.__cause__, "sqlstate", None) != "23514":
+            raise
+        raise TrueupError(
+            f"The schema is up to date, but rows that were edited by hand break the rule {constraint.name}, and cannot "
+            f"be synced. Correct them, and run `trueup migrate` again. They are: {constraint.breaches}"
+        ) from None

@@ -1,0 +1,64 @@
+"""What `trueup override`, `extend` and `sync` do."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from tables.database import Session
+
+# Each batch holds its rows for a moment, and a webhook that meets a held row takes the slower way through the inbox.
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Identity:
+    workspace_id: str | None = None
+    customer_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Unsynced:
+    workspace_id: str
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    outage: str | None  # The kind of error that has stopped reads.
+    has_worker: bool
+
+
+async def identify(db: Session, any_id: str) -> Identity:
+    """The workspace and the customer that an id stands for, as far as they are known."""
+    return next(iter(await db.rows(Identity, "identify", any_id)), Identity())
+
+
+async def set_override(
+    db: Session, workspace_id: str, plan: str | None, seats: int | None, reason: str | None, until: datetime | None
+) -> None:
+    await db.run("set_override", workspace_id, plan, seats, reason, until)
+
+
+async def extend(db: Session, until: datetime | None, reason: str) -> int:
+    """Returns how many workspaces have lapsed without an extension."""
+    return await db.value(int, "extend", until, reason)
+
+
+async def linked(db: Session, only_stuck: bool) -> AsyncIterator[list[str]]:
+    last = ""
+    while batch := await db.values(str, "linked_after", last, only_stuck, _BATCH):
+        yield batch
+        last = batch[-1]
+
+
+async def mark_due(db: Session, workspace_ids: Sequence[str], urgent: bool) -> int:
+    """Returns a revision that each of them passes once it has been read again."""
+    return await db.value(int, "sync_by_hand", workspace_ids, urgent)
+
+
+async def unsynced(db: Session, workspace_ids: Sequence[str], revision: int, since: datetime) -> list[Unsynced]:
+    return await db.rows(Unsynced, "unsynced", workspace_ids, revision, since)
+
+
+async def obstacles(db: Session) -> Obstacles:
+    return await db.row(Obstacles, "obstacles")

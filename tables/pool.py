@@ -1,0 +1,135 @@
+"""The connections of one process. It never has more of them at the server than TRUEUP_POOL_SIZE.
+
+Closing a socket does not end a statement that waits, and a new connection in its place would be one more at the
+server. So a statement that is given up on is cancelled, and its connection keeps its place in the pool until the
+server has let go of it, or until TCP finds that the server is gone.
+
+Nothing here depends on a session (no named statements, settings or session locks), so it works through PgBouncer
+in transaction mode.
+"""
+
+import asyncio
+import contextlib
+import math
+import socket
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+import orjson
+
+from billing import metrics
+from billing.settings import Settings
+from tables.errors import DatabaseError, DatabaseUnavailableError, explain
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+else:
+    Connection = asyncpg.pool.PoolConnectionProxy
+
+_CONNECT_SECONDS = 5
+_CLOSE_SECONDS = 1
+# A server that has vanished, as in a failover, is noticed in about ten seconds. Each system has some of these.
+_KEEPALIVE = {"TCP_KEEPIDLE": 4, "TCP_KEEPALIVE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 10_000}
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_BAD_URL = "DATABASE_URL is not a Postgres address. Write it as postgresql://user:password@host:port/database."
+
+
+class Pool:
+    def __init__(self, settings: Settings, *, must_write: bool) -> None:
+        self.ran_out_at = -math.inf  # Monotonic time at which the server last had no disk space for a statement.
+        self._url = settings.require("database_url")
+        self._size = settings.pool_size
+        self._closing: set[asyncio.Task[None]] = set()
+        # Only for a choice of hosts. PgBouncer would go on reporting a standby after its promotion.
+        has_choice = "," in self._url.rpartition("@")[2] and "target_session_attrs" not in self._url
+        self._target: Any = "read-write" if must_write and has_choice else None
+
+    async def open(self) -> None:
+        # No connection is made yet, so a process can start while Postgres is away.
+        self._pool = await asyncpg.create_pool(
+            self._url,
+            min_size=0,
+            max_size=self._size,
+            timeout=_CONNECT_SECONDS,
+            statement_cache_size=0,
+            server_settings={"application_name": "trueup"},
+            target_session_attrs=self._target,
+            init=_prepare,
+            reset=_leave_as_is,
+        )
+
+    async def close(self) -> None:
+        if self._closing:
+            await asyncio.wait(self._closing, timeout=_CLOSE_SECONDS)
+        self._pool.terminate()
+
+    def report(self) -> None:
+        for state, count in (("busy", self._busy()), ("idle", self._pool.get_idle_size()), ("max", self._size)):
+            metrics.db_connections.labels(state).set(count)
+
+    def _busy(self) -> int:
+        return self._pool.get_size() - self._pool.get_idle_size() + len(self._closing)
+
+    @contextlib.asynccontextmanager
+    async def connection(self, timeout: float | None) -> AsyncIterator[Connection]:
+        connection = None
+        try:
+            async with asyncio.timeout(timeout):
+                try:
+                    connection = await self._pool.acquire()
+                except ValueError:  # Its text may quote part of the password.
+                    raise DatabaseError(_BAD_URL) from None
+                try:
+                    yield connection
+                except asyncio.CancelledError:
+                    self._give_up(connection)
+                    raise
+                except BaseException:
+                    await self._pool.release(connection)
+                    raise
+                await self._pool.release(connection)
+        except _DRIVER_ERRORS as error:
+            metrics.db_errors.inc()
+            if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+                # After a failover, new connections may reach the new primary.
+                await self._pool.expire_connections()
+            elif isinstance(error, asyncpg.DiskFullError):
+                self.ran_out_at = time.monotonic()
+            elif isinstance(error, TimeoutError) and (connection or self._closing or self._busy() == self._size):
+                raise DatabaseUnavailableError(
+                    f"Postgres did not finish a statement in {timeout} s, so it was cancelled. Look in "
+                    "pg_stat_activity for a lock, a missing synchronous standby or overload."
+                ) from error
+            raise explain(error) from error
+
+    def _give_up(self, connection: Connection) -> None:
+        async def close() -> None:
+            # This cancels the statement, waits for the server to hang up, and only then frees the place in the pool.
+            with contextlib.suppress(*_DRIVER_ERRORS):
+                await connection.close()
+
+        task = asyncio.create_task(close())
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+
+async def _prepare(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    # asyncpg has no setting for keepalives, nor a public way to its socket.
+    line = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]  # noqa: SLF001
+    if line.family != socket.AF_UNIX:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name in _KEEPALIVE.keys() & vars(socket).keys():
+            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
+    await connection.set_type_codec(
+        "jsonb",
+        schema="pg_catalog",
+        format="binary",
+        encoder=lambda value: b"\x01" + orjson.dumps(value),
+        decoder=lambda data: orjson.loads(data[1:]),
+    )
+
+
+async def _leave_as_is(_: object) -> None:
+    """There is no session state to reset, and the default would cost a round trip for each statement."""

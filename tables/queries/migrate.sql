@@ -1,0 +1,76 @@
+-- name: server_major
+SELECT current_setting('server_version_num')::integer / 10000;
+
+-- name: prepare_migrations
+-- CREATE SCHEMA IF NOT EXISTS would need a right on the database even when the schema is there.
+SELECT pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
+SET LOCAL search_path = pg_catalog;
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'trueup') THEN
+        CREATE SCHEMA trueup;
+    END IF;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE EXCEPTION 'role % may not create schemas', current_user USING
+        HINT = format('As the database''s owner, run: GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user);
+END $$;
+CREATE TABLE IF NOT EXISTS trueup.migrations (
+    version integer PRIMARY KEY,
+    name text NOT NULL,
+    applied_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- name: has_migrations
+SELECT to_regclass('trueup.migrations') IS NOT NULL;
+
+-- name: schema_version
+SELECT coalesce(max(version), 0) FROM trueup.migrations;
+
+-- name: definitions_checksum
+SELECT checksum FROM trueup.definitions;
+
+-- name: record_migration
+INSERT INTO trueup.migrations (version, name) VALUES ($1, $2);
+
+-- name: lock_for_migration
+-- First a lock that nobody queues behind, waited for long enough that autovacuum gives way.
+SET LOCAL lock_timeout = '3s';
+DO $$
+BEGIN
+    IF to_regclass('trueup.workspaces') IS NOT NULL THEN
+        LOCK trueup.workspaces IN SHARE UPDATE EXCLUSIVE MODE;
+    END IF;
+END $$;
+-- Then what the application reads, in the order in which its statements lock it, and all within a quarter of a
+-- second. ALTER locks a view alone, where LOCK would take the tables under it too.
+SET LOCAL statement_timeout = '250ms';
+DO $$
+DECLARE
+    relation record;
+BEGIN
+    FOR relation IN
+        SELECT oid::regclass AS name, relowner::regrole AS owner
+        FROM unnest('{trueup.entitlements,trueup.standing,trueup.workspaces}'::text[]) WITH ORDINALITY AS wanted (name, place)
+        JOIN pg_class ON oid = to_regclass(name)
+        ORDER BY place
+    LOOP
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', relation.name, relation.owner);
+    END LOOP;
+EXCEPTION WHEN query_canceled THEN
+    RAISE lock_not_available;
+END $$;
+SET LOCAL statement_timeout = 0;
+SET LOCAL lock_timeout = '100ms';
+-- A missing synchronous standby must not keep these locks held.
+SET LOCAL synchronous_commit = local;
+
+-- name: close_migration
+INSERT INTO trueup.definitions (checksum) VALUES ('%s') ON CONFLICT (only_row) DO UPDATE SET checksum = excluded.checksum;
+SELECT trueup.mend_access(only_routine => true);
+
+-- name: unvalidated_constraints
+SELECT conname AS name,
+       format('ALTER TABLE %s VALIDATE CONSTRAINT %I', conrelid::regclass, conname) AS validation,
+       format('SELECT * FROM %s WHERE NOT %s', conrelid::regclass, pg_get_expr(conbin, conrelid)) AS breaches
+FROM pg_constraint WHERE connamespace = 'trueup'::regnamespace AND contype = 'c' AND NOT convalidated
+ORDER BY 1;

@@ -1,0 +1,46 @@
+"""The account scan's pages and its place."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from billing.subscriptions import Subscription
+from tables.database import Session
+from tables.timers import Run, State
+
+_COMPARE_BATCH = 2000
+# The first step reads every listed subscription in one statement.
+_COMPARE_SECONDS = 600
+
+
+@dataclass
+class Range:
+    """What is left to list: subscriptions created from `since` up to `before`, after the cursor."""
+
+    id: int
+    since: int | None
+    before: int | None
+    cursor: str | None
+
+
+async def open_ranges(db: Session, run: Run) -> list[Range]:
+    """Starts a scan unless one is open."""
+    return await db.rows(Range, "open_scan", run.token)
+
+
+async def save_page(
+    db: Session, run: Run, part: Range, page: Iterable[Subscription], split_at: int | None
+) -> list[Range]:
+    """Stores the range's cursor too; none ends the range. Returns the range that `split_at` split off, if any."""
+    pairs = [(subscription.customer, subscription.stored()) for subscription in page]
+    return await db.rows(Range, "save_scan_page", run.token, part.id, pairs, part.cursor, split_at)
+
+
+async def compare(db: Session, run: Run) -> State:
+    """Compares every workspace with the complete listing, and returns the totals."""
+    while not (totals := await db.optional(State, "compare_scan", run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS)):
+        pass
+    return totals
+
+
+async def discard(db: Session, run: Run) -> None:
+    await db.run("discard_scan", run.token, timeout=_COMPARE_SECONDS)

@@ -1,0 +1,40 @@
+-- The history of plan changes. In these functions a NULL plan is the plan without payment.
+
+CREATE OR REPLACE FUNCTION trueup.keep_history() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'DELETE' AND current_setting('trueup.pruning', true) = 'on' THEN
+        RETURN NULL;
+    END IF;
+    RAISE EXCEPTION 'trueup.history is append-only'
+        USING ERRCODE = 'insufficient_privilege', HINT = 'Old rows are removed after TRUEUP_HISTORY_DAYS.';
+END $$;
+
+-- How the history words a change. One row, as a table so that a statement about many workspaces can inline it.
+CREATE OR REPLACE FUNCTION trueup.change(old text, new text)
+RETURNS TABLE (old_plan text, new_plan text, direction text) LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT
+        coalesce(old, c.base_plan),
+        coalesce(new, c.base_plan),
+        -- A plan that has left the catalogue has no rank, and losing it counts as a downgrade.
+        CASE WHEN after.rank > before.rank THEN 'upgrade' WHEN after.rank = before.rank THEN 'same' ELSE 'downgrade' END
+    FROM (SELECT base_plan FROM trueup.config LIMIT 1) AS c
+    LEFT JOIN trueup.plans AS before ON before.name = coalesce(old, c.base_plan)
+    LEFT JOIN trueup.plans AS after ON after.name = coalesce(new, c.base_plan)
+$$;
+
+-- Appends one workspace's change to the history, announces it, and returns its direction.
+CREATE OR REPLACE FUNCTION trueup.record_change(
+    w trueup.workspaces, old_plan text, new_plan text, cause text,
+    event_id text DEFAULT NULL, request_id text DEFAULT NULL, note text DEFAULT NULL
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    recorded text;
+BEGIN
+    INSERT INTO trueup.history
+        (workspace_id, customer_id, old_plan, new_plan, direction, cause, event_id, request_id, note)
+    SELECT w.workspace_id, w.customer_id, c.old_plan, c.new_plan, c.direction, cause, event_id, request_id, note
+    FROM trueup.change(record_change.old_plan, record_change.new_plan) AS c
+    RETURNING direction INTO recorded;
+    PERFORM trueup.announce(w.workspace_id);
+    RETURN recorded;
+END $$;

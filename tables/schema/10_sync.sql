@@ -1,0 +1,214 @@
+-- The claim and the fenced write. Each is one statement for its caller, so a frozen process can hold no lock, and each
+-- skips a workspace that it cannot lock at once.
+
+-- The row, under the workspace's advisory lock and its row lock, or NULL if either is taken.
+CREATE OR REPLACE FUNCTION trueup.try_lock(workspace text) RETURNS trueup.workspaces LANGUAGE plpgsql AS $$
+DECLARE
+    w trueup.workspaces;
+BEGIN
+    IF pg_try_advisory_xact_lock(hashtextextended('trueup workspace ' || workspace, 0)) THEN
+        SELECT * INTO w FROM trueup.workspaces WHERE workspace_id = workspace FOR NO KEY UPDATE SKIP LOCKED;
+    END IF;
+    RETURN w;
+END $$;
+
+-- Claims workspaces in the order given, and pays for each one's first request, until the budget runs out.
+-- Outcomes: claimed; later (try again in `wait` seconds); nothing (no work, or another's); and, for the first
+-- workspace that the budget cannot pay for, budget. Those after it get no row.
+CREATE OR REPLACE FUNCTION trueup.claim(workspace_ids text[], as_urgent boolean, rate float8, lease interval)
+RETURNS TABLE (outcome text, wait float8, customer text, token uuid, expects_subscriptions boolean, event text)
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    b trueup.budget := trueup.open_budget(rate);
+    moment timestamptz := b.refilled_at;
+    pace CONSTANT interval := '0.6 seconds';
+    crowd integer := CASE WHEN as_urgent THEN least(greatest(cardinality(workspace_ids) - 4, 0), 8) ELSE 0 END;
+    workspace text;
+    w trueup.workspaces;
+    claimed text[] := '{}';
+    tokens uuid[] := '{}';
+BEGIN
+    FOREACH workspace IN ARRAY workspace_ids LOOP
+        wait := trueup.budget_wait(b, as_urgent);
+        IF wait > 0 THEN
+            outcome := 'budget';
+            RETURN NEXT;
+            EXIT;
+        END IF;
+        w := trueup.try_lock(workspace);
+        IF w.workspace_id IS NULL THEN
+            outcome := CASE
+                WHEN EXISTS (SELECT FROM trueup.workspaces WHERE workspace_id = workspace AND due_at IS NOT NULL)
+                THEN 'later' ELSE 'nothing'
+            END;
+            wait := 0.05;
+        ELSIF w.due_at IS NULL OR w.lease_until > moment OR workspace = ANY (claimed) THEN
+            outcome := 'nothing';
+        ELSIF w.due_at > moment THEN
+            outcome := 'later';
+            wait := date_part('epoch', w.due_at - moment);
+        ELSE
+            outcome := 'claimed';
+            customer := w.customer_id;
+            token := gen_random_uuid();
+            event := w.event_id;
+            expects_subscriptions := w.plan IS NOT NULL OR coalesce(w.subscriptions <> '[]', false);
+            b.tokens := b.tokens - 1;
+            claimed := claimed || workspace;
+            tokens := tokens || token;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+    IF claimed = '{}' THEN
+        RETURN;
+    END IF;
+
+    PERFORM trueup.save_budget(b);
+    UPDATE trueup.workspaces SET
+        fence = tokens[array_position(claimed, workspace_id)],
+        lease_until = moment + lease, claimed_at = moment, claimed_revision = revision,
+        -- After a rest, a workspace's second read may follow at once; further ones keep the pace. When many
+        -- workspaces are waiting, the second waits up to 0.8 s, and so serves more of that workspace's events.
+        paced_until = CASE
+            WHEN paced_until + pace > moment THEN paced_until + pace
+            ELSE moment + crowd * interval '0.1 seconds'
+        END
+    WHERE workspace_id = ANY (claimed);
+    UPDATE trueup.queue SET wake_at = moment + lease, wakeups = 0 WHERE workspace_id = ANY (claimed);
+END $$;
+
+-- Ends a claim and leaves the workspace due, with the error that `w` carries. `overtaken` says that an event came
+-- during the read, and `counts` that the read failed through the workspace's own fault. The worker tries again
+-- itself, in `wait` seconds; the timer steps in two seconds later.
+CREATE OR REPLACE FUNCTION trueup.give_back(
+    w trueup.workspaces, overtaken boolean, counts boolean, stuck_retry interval,
+    OUT wait float8, OUT priority smallint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    q trueup.queue;
+    urgent boolean;
+    due timestamptz := clock_timestamp();
+BEGIN
+    SELECT * INTO q FROM trueup.queue WHERE workspace_id = w.workspace_id;
+    urgent := trueup.is_urgent(q.priority) IS TRUE;
+    IF counts THEN
+        -- A try that was brought forward into the back-off adds nothing to it. Otherwise a burst of events would
+        -- make a workspace stuck in seconds.
+        IF w.failures >= trueup.stuck_after() OR (w.claimed_at < q.retry_at) IS NOT TRUE THEN
+            w.failures := w.failures + 1;
+            q.retry_at := due + CASE
+                WHEN w.failures >= trueup.stuck_after() THEN stuck_retry * (0.9 + random() / 10)
+                ELSE make_interval(secs => 2 ^ (w.failures - 1) * (0.5 + random()))
+            END;
+        END IF;
+        -- An event that came during the read still gets its own try.
+        IF NOT overtaken THEN
+            due := q.retry_at;
+            urgent := urgent AND w.failures < trueup.stuck_after();
+        END IF;
+    ELSIF overtaken THEN
+        due := due + interval '0.05 seconds';
+    END IF;
+    UPDATE trueup.workspaces SET
+        fence = NULL, lease_until = NULL, due_at = greatest(due, paced_until), failures = w.failures,
+        failed_at = w.failed_at, error_kind = w.error_kind, error = w.error, error_request_id = w.error_request_id
+    WHERE workspace_id = w.workspace_id
+    RETURNING * INTO w;
+    priority := (trueup.enqueue(w, urgent, '2 seconds', q.retry_at)).priority;
+    wait := greatest(date_part('epoch', w.due_at - clock_timestamp()), 0);
+END $$;
+
+-- Stores a read that has passed the fence. Returns the direction of the change, or NULL if the plan stays.
+CREATE OR REPLACE FUNCTION trueup.store(w trueup.workspaces, said jsonb, request text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    was trueup.workspaces := w;
+BEGIN
+    IF said IS DISTINCT FROM was.subscriptions THEN
+        SELECT * INTO w.plan, w.seats, w.subscription_id, w.status, w.reason FROM trueup.derive(said);
+        INSERT INTO trueup.subscription_owners
+        SELECT s ->> 'id', w.customer_id FROM jsonb_array_elements(said) AS s
+        ON CONFLICT DO NOTHING;
+    END IF;
+    UPDATE trueup.workspaces SET
+        subscriptions = said, synced_at = claimed_at, synced_revision = claimed_revision, request_id = request,
+        plan = w.plan, seats = w.seats, subscription_id = w.subscription_id, status = w.status, reason = w.reason,
+        due_at = NULL, cause = NULL, event_id = NULL, pending_since = NULL, fence = NULL, lease_until = NULL,
+        failures = 0
+    WHERE workspace_id = w.workspace_id;
+
+    IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) AND (
+        w.plan IS DISTINCT FROM was.plan OR EXISTS (SELECT FROM trueup.plans WHERE name = w.plan AND per_seat <> '{}')
+    ) THEN
+        RETURN trueup.record_change(
+            w, was.plan, w.plan, w.cause, w.event_id, request,
+            CASE WHEN w.plan = was.plan THEN 'seats: ' || w.seats ELSE w.subscription_id || ' is ' || w.status END
+        );
+    ELSIF (w.subscription_id, w.status, w.reason) IS DISTINCT FROM (was.subscription_id, was.status, was.reason)
+        OR (w.plan IS NOT NULL AND was.synced_at <= (SELECT lapse_line FROM trueup.freshness)) THEN
+        PERFORM trueup.announce(w.workspace_id);
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, request_id, error_kind, error,
+-- own_fault}]. A result with no subscriptions and no error just gives the claim back. One row for each, in order;
+-- `wait` and `priority` are set if the workspace is still due and the caller is to try again.
+CREATE OR REPLACE FUNCTION trueup.finish_claims(batch jsonb, stuck_retry interval)
+RETURNS TABLE (outcome text, wait float8, priority smallint, direction text, drift_found_by text, event_age float8)
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    catalogue_is_steady boolean := pg_try_advisory_xact_lock_shared(trueup.switch_lock());
+    result jsonb;
+    w trueup.workspaces;
+    overtaken boolean;
+    counts boolean;
+    stored text[] := '{}';
+BEGIN
+    FOR result IN SELECT jsonb_array_elements(batch) LOOP
+        wait := NULL; priority := NULL; direction := NULL; drift_found_by := NULL; event_age := NULL;
+        w := trueup.try_lock(result ->> 'workspace_id');
+        overtaken := w.revision <> w.claimed_revision
+            OR EXISTS (SELECT FROM trueup.inbox WHERE workspace_id = w.workspace_id AND event_id IS NOT NULL);
+
+        IF w.workspace_id IS NULL OR NOT catalogue_is_steady THEN
+            outcome := 'busy';
+        ELSIF w.customer_id IS DISTINCT FROM result ->> 'customer_id' THEN
+            outcome := 'refused_customer';
+        ELSIF w.fence IS DISTINCT FROM (result ->> 'token')::uuid THEN
+            outcome := 'refused_token';
+        ELSIF result ->> 'subscriptions' IS NULL THEN
+            IF result ->> 'error' IS NOT NULL THEN
+                w.failed_at := clock_timestamp();
+                w.error_kind := result ->> 'error_kind';
+                w.error := result ->> 'error';
+                w.error_request_id := result ->> 'request_id';
+            END IF;
+            -- A read that began during an outage of Stripe may report after it, when the probe passes again.
+            counts := (result ->> 'own_fault')::boolean IS TRUE
+                AND NOT EXISTS (SELECT FROM trueup.budget WHERE outage_ended_at > w.claimed_at);
+            outcome := CASE WHEN counts THEN 'failed' ELSE 'deferred' END;
+            SELECT * INTO wait, priority FROM trueup.give_back(w, overtaken, counts, stuck_retry);
+        ELSIF overtaken THEN
+            outcome := 'refused_revision';
+            SELECT * INTO wait, priority FROM trueup.give_back(w, overtaken, false, stuck_retry);
+        ELSE
+            direction := trueup.store(trueup.moved(w), result -> 'subscriptions', result ->> 'request_id');
+            outcome := CASE WHEN direction IS NULL THEN 'unchanged' ELSE 'changed' END;
+            stored := stored || w.workspace_id;
+            IF direction IS NOT NULL AND w.subscriptions IS NOT NULL AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
+                drift_found_by := w.cause;
+            END IF;
+            IF w.cause = 'webhook' THEN
+                event_age := date_part('epoch', clock_timestamp() - w.pending_since);
+            END IF;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+    IF stored <> '{}' THEN
+        DELETE FROM trueup.queue WHERE workspace_id = ANY (stored);
+        PERFORM trueup.note_written(stored);
+    END IF;
+END $$;

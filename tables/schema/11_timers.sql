@@ -1,0 +1,119 @@
+-- Periodic jobs, and the workers' signs of life. A worker holds a timer by its token, for as long as its lease.
+
+-- Starts a run once `period` has passed since the last began, or takes over an unfinished run whose lease has ended.
+CREATE OR REPLACE FUNCTION trueup.claim_timer(timer text, period interval, lease interval)
+RETURNS TABLE (name text, token uuid, started_at float8, state jsonb) LANGUAGE sql SET lock_timeout = '2s' AS $$
+    UPDATE trueup.timers
+    SET fence = gen_random_uuid(), lease_until = now() + lease,
+        started_at = CASE WHEN fence IS NULL THEN now() ELSE started_at END
+    WHERE name = (
+        SELECT name FROM trueup.timers
+        WHERE name = timer
+            AND CASE WHEN fence IS NULL THEN coalesce(started_at + period <= now(), true) ELSE lease_until <= now() END
+        FOR NO KEY UPDATE SKIP LOCKED
+    )
+    RETURNING name, fence, date_part('epoch', started_at), state
+$$;
+
+-- Sets the lease, and returns whether the token still holds the timer. If a long statement of the job itself has the
+-- row, the lease is left as it is: nobody can take the timer over until that statement ends.
+CREATE OR REPLACE FUNCTION trueup.lease_timer(timer text, token uuid, lease interval) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+BEGIN
+    UPDATE trueup.timers SET lease_until = now() + lease WHERE name = timer AND fence = token;
+    RETURN FOUND;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION trueup.save_timer(timer text, token uuid, new_state jsonb) RETURNS void
+LANGUAGE sql SET lock_timeout = '2s' AS $$
+    UPDATE trueup.timers SET state = new_state WHERE name = timer AND fence = token
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.finish_timer(timer text, token uuid, new_state jsonb) RETURNS void
+LANGUAGE sql SET lock_timeout = '2s' AS $$
+    UPDATE trueup.timers SET fence = NULL, lease_until = NULL, succeeded_at = now(), state = new_state
+    WHERE name = timer AND fence = token
+$$;
+
+-- Keeps the timer from being taken over until commit, or raises if it has been.
+CREATE OR REPLACE FUNCTION trueup.hold_timer(timer text, token uuid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM trueup.timers WHERE name = timer AND fence = token FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'another worker has taken over the % timer', timer USING ERRCODE = 'lock_not_available';
+    END IF;
+END $$;
+
+-- Where the first catch-up begins.
+CREATE OR REPLACE FUNCTION trueup.installed_at() RETURNS float8 LANGUAGE sql STABLE SET lock_timeout = '2s' AS $$
+    SELECT date_part('epoch', installed_at) FROM trueup.config
+$$;
+
+-- Marks idle workspaces due once their sync is `stale` old, paid ones first. It tops the backlog up to `cap` and no
+-- further: the rest stay idle, where an account scan can confirm them at a hundredth of the cost.
+CREATE OR REPLACE FUNCTION trueup.sweep(stale interval, cap integer) RETURNS integer
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    unpaid boolean;
+    waiting integer;
+    marked integer := 0;
+    workspace text;
+BEGIN
+    FOREACH unpaid IN ARRAY ARRAY[false, true] LOOP
+        -- The backlog is what would be woken before these workspaces, new links apart.
+        SELECT count(*) INTO waiting FROM (
+            SELECT FROM trueup.queue
+            WHERE wake_at IS NULL AND priority = {{PAID}} AND paid_synced_at <= now() - stale AND NOT unpaid
+            UNION ALL
+            SELECT FROM trueup.queue WHERE wake_at IS NULL AND priority >= {{PAID}} AND unpaid
+            LIMIT cap
+        ) AS backlog;
+        FOR workspace IN
+            SELECT workspace_id FROM trueup.workspaces
+            WHERE due_at IS NULL AND customer_id IS NOT NULL AND (plan IS NULL) = unpaid AND synced_at <= now() - stale
+            ORDER BY synced_at LIMIT cap - waiting FOR NO KEY UPDATE SKIP LOCKED
+        LOOP
+            PERFORM trueup.mark_due(workspace, 'sweep', false);
+            marked := marked + 1;
+        END LOOP;
+    END LOOP;
+    RETURN marked;
+END $$;
+
+-- Deletes up to `cap` of each kind of expired row and returns whether there may be more.
+CREATE OR REPLACE FUNCTION trueup.prune(history_age interval, cap integer) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    events integer;
+    changes integer;
+BEGIN
+    -- Stripe can resend an event for 30 days.
+    DELETE FROM trueup.events WHERE event_id = ANY (ARRAY(
+        SELECT event_id FROM trueup.events WHERE received_at < now() - interval '35 days' LIMIT cap
+    ));
+    GET DIAGNOSTICS events = ROW_COUNT;
+    PERFORM set_config('trueup.pruning', 'on', true);
+    DELETE FROM trueup.history WHERE id = ANY (ARRAY(
+        SELECT id FROM trueup.history WHERE at < now() - history_age LIMIT cap
+    ));
+    GET DIAGNOSTICS changes = ROW_COUNT;
+    DELETE FROM trueup.workers WHERE seen_at < now() - interval '1 day';
+    RETURN cap IN (events, changes);
+END $$;
+
+CREATE OR REPLACE FUNCTION trueup.heartbeat(worker text, version text, transport text, partitions integer[])
+RETURNS void LANGUAGE sql SET lock_timeout = '2s' AS $$
+    INSERT INTO trueup.workers (worker_id, version, transport, partitions) VALUES (worker, version, transport, partitions)
+    ON CONFLICT (worker_id) DO UPDATE
+    SET seen_at = now(), transport = excluded.transport, partitions = excluded.partitions
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.sign_off(worker text) RETURNS void LANGUAGE sql SET lock_timeout = '2s' AS $$
+    DELETE FROM trueup.workers WHERE worker_id = worker
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.workers_alive() RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT count(*) FROM trueup.workers WHERE seen_at > now() - interval '20 seconds'
+$$;

@@ -1,0 +1,148 @@
+-- Who may do what. trueup.profiles records which role was given which profile, and `trueup migrate` brings every
+-- such role up to date, so a function added to a profile here reaches the roles that already have it.
+
+-- Each right of each profile. `kind` and `object` are as GRANT spells them.
+CREATE OR REPLACE FUNCTION trueup.rights() RETURNS TABLE (profile text, privilege text, kind text, object text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH parts (part, functions, relations) AS (
+        VALUES
+            ('reader', '{entitlement}'::text[], '{entitlements}'::text[]),
+            ('application', '{link_customer,unlink_customer,request_sync,lock_limit}', '{}'),
+            ('migrations', '{enforce_limit,stop_enforcing_limit,check_enforceable,refuse_growth}', '{enforced_limits}'),
+            ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles}', '{migrations}'),
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,has_ended,rights,access_faults}', '{*}'),
+            ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
+    ), profiles (profile, parts) AS (
+        VALUES
+            ('reader', '{reader}'::text[]),
+            ('application', '{reader,application}'),
+            ('migrations', '{reader,application,migrations}'),
+            ('operator', '{reader,application,operator}'),
+            ('monitoring', '{reader,monitoring}'),
+            ('gateway', '{gateway}')
+    )
+    SELECT DISTINCT profile, r.*
+    FROM profiles JOIN parts ON part = ANY (parts), LATERAL (
+        SELECT 'USAGE', 'SCHEMA', 'trueup'
+        UNION ALL
+        SELECT unnest('{USAGE,CREATE}'::text[]), 'SCHEMA', 'trueup_limits' WHERE part = 'migrations'
+        UNION ALL
+        SELECT 'EXECUTE', 'FUNCTION', oid::regprocedure::text FROM pg_proc
+        WHERE pronamespace = 'trueup'::regnamespace AND proname = ANY (functions)
+        UNION ALL
+        SELECT 'SELECT', 'TABLE', oid::regclass::text FROM pg_class
+        WHERE relnamespace = 'trueup'::regnamespace AND relkind IN ('r', 'v') AND relations && ARRAY[relname::text, '*']
+            AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'trueup.workspaces'::regclass)
+    ) AS r
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.grant_access(role name, profile text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r record;
+BEGIN
+    IF NOT EXISTS (SELECT FROM trueup.rights() AS known WHERE known.profile = grant_access.profile) THEN
+        RAISE EXCEPTION 'there is no profile %', quote_nullable(profile) USING
+            ERRCODE = 'invalid_parameter_value',
+            HINT = (SELECT 'Use one of: ' || string_agg(DISTINCT known.profile, ', ') FROM trueup.rights() AS known);
+    ELSIF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = role) THEN
+        RAISE EXCEPTION 'there is no role %', quote_nullable(role)
+            USING ERRCODE = 'undefined_object', HINT = 'Create it first, with CREATE ROLE.';
+    END IF;
+    -- Two grants at once on one object would fail.
+    PERFORM pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
+    INSERT INTO trueup.profiles VALUES (role, profile) ON CONFLICT DO NOTHING;
+    FOR r IN SELECT * FROM trueup.rights() AS known WHERE known.profile = grant_access.profile LOOP
+        EXECUTE format('GRANT %s ON %s %s TO %I', r.privilege, r.kind, r.object, role);
+    END LOOP;
+END $$;
+
+-- Takes a profile away, and leaves the role what its other profiles give. Returns whether it had this one.
+CREATE OR REPLACE FUNCTION trueup.revoke_access(role name, profile text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r record;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
+    DELETE FROM trueup.profiles AS p WHERE (p.role, p.profile) = (revoke_access.role, revoke_access.profile);
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    FOR r IN
+        SELECT privilege, kind, object FROM trueup.rights() AS known, pg_roles
+        -- trueup's own role keeps its rights, and one that was dropped has none.
+        WHERE known.profile = revoke_access.profile AND rolname = role
+            AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'trueup.workspaces'::regclass)
+        EXCEPT
+        SELECT privilege, kind, object FROM trueup.rights() JOIN trueup.profiles AS p USING (profile)
+        WHERE p.role = revoke_access.role
+    LOOP
+        EXECUTE format('REVOKE %s ON %s %s FROM %I', r.privilege, r.kind, r.object, role);
+    END LOOP;
+    RETURN true;
+END $$;
+
+-- Where rights differ from what they should be, as after a restore without privileges: each fault with the statement
+-- that mends it, and whether the caller may run that. `routine` ones also arise from every upgrade.
+CREATE OR REPLACE FUNCTION trueup.access_faults()
+RETURNS TABLE (problem text, remedy text, can_mend boolean, routine boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT
+        CASE pronamespace
+            WHEN 'trueup'::regnamespace THEN 'PUBLIC may execute trueup''s functions'
+            ELSE format('PUBLIC may execute the functions of guards that belong to role %s', proowner::regrole)
+        END,
+        format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', oid::regprocedure),
+        pg_has_role(proowner, 'USAGE'),
+        pronamespace = 'trueup'::regnamespace
+    FROM pg_proc
+    WHERE pronamespace IN ('trueup'::regnamespace, 'trueup_limits'::regnamespace)
+        AND has_function_privilege('public', oid, 'EXECUTE')
+    UNION ALL
+    SELECT
+        format('Role %I lacks rights of the %s profile', role, profile),
+        format('GRANT %s ON %s %s TO %I', privilege, kind, object, role),
+        true,
+        true
+    FROM trueup.profiles JOIN pg_roles AS r ON r.rolname = role JOIN trueup.rights() USING (profile)
+    WHERE NOT CASE kind
+        WHEN 'SCHEMA' THEN has_schema_privilege(r.oid, object, privilege)
+        WHEN 'TABLE' THEN has_table_privilege(r.oid, object, privilege)
+        -- What a role has only through PUBLIC, it is about to lose.
+        ELSE has_function_privilege(r.oid, object, privilege) AND NOT has_function_privilege('public', object, privilege)
+    END
+    UNION ALL
+    -- Forgotten, or a later role of the same name would inherit the profile.
+    SELECT
+        format('The %s profile is recorded for role %I, which was dropped or renamed', profile, role),
+        format('SELECT trueup.revoke_access(%L, %L)', role, profile),
+        true,
+        false
+    FROM trueup.profiles WHERE role NOT IN (SELECT rolname FROM pg_roles)
+    UNION ALL
+    SELECT DISTINCT
+        format('Role %s owns guards and may not check a limit, so every guarded insert fails', proowner::regrole),
+        format('SELECT trueup.grant_access(%L, ''migrations'')', pg_get_userbyid(proowner)),
+        false,
+        false
+    FROM pg_proc
+    WHERE pronamespace = 'trueup_limits'::regnamespace
+        AND NOT has_function_privilege(proowner, 'trueup.lock_limit(text, text)', 'EXECUTE')
+        AND pg_get_userbyid(proowner) NOT IN (SELECT role FROM trueup.profiles WHERE profile = 'migrations')
+$$;
+
+-- Mends what the caller may, and returns each problem that it mended.
+CREATE OR REPLACE FUNCTION trueup.mend_access(only_routine boolean) RETURNS SETOF text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fault record;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
+    FOR fault IN
+        SELECT problem, string_agg(remedy, '; ') AS remedy FROM trueup.access_faults()
+        WHERE can_mend AND (routine OR NOT only_routine) GROUP BY 1 ORDER BY 1
+    LOOP
+        EXECUTE fault.remedy;
+        RETURN NEXT fault.problem;
+    END LOOP;
+END $$;

@@ -1,0 +1,82 @@
+-- What only the last release needs, so that it runs on this schema beside this one. The next release drops all of it,
+-- with the type trueup.wakeup and the columns urgent, emit_at and emits of trueup.workspaces.
+--
+-- That release unpacks rows by position. It also calls these, which live in their own files while their shapes hold:
+-- claim, sweep, prune, resolve_lookup, take_read, book_read, slow_down, cached_figures, the scan's functions,
+-- set_override, derive, rederived and catalogue_lock. To change one's shape, give it a new name and keep the old here.
+
+-- It left work due with an emit_at and no row in the queue, and its `import` still does. Each tick queues some of
+-- that, in the order that it had, which spares the migration from rewriting a backlog under its lock.
+CREATE OR REPLACE FUNCTION trueup.queue_last_releases_work() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    urgency boolean;
+    w trueup.workspaces;
+BEGIN
+    FOREACH urgency IN ARRAY ARRAY[true, false] LOOP
+        FOR w IN
+            SELECT * FROM trueup.workspaces WHERE due_at IS NOT NULL AND urgent = urgency AND emit_at IS NOT NULL
+            ORDER BY emit_at LIMIT 500 FOR NO KEY UPDATE SKIP LOCKED
+        LOOP
+            UPDATE trueup.workspaces SET urgent = false, emit_at = NULL, emits = 0 WHERE workspace_id = w.workspace_id;
+            PERFORM trueup.enqueue(
+                w,
+                urgency OR EXISTS (SELECT FROM trueup.queue WHERE workspace_id = w.workspace_id AND trueup.is_urgent(priority)),
+                '0',
+                CASE WHEN w.failures > 0 THEN w.due_at END
+            );
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- For its gateway and worker.
+
+CREATE OR REPLACE FUNCTION trueup.record_events(batch jsonb, source text, grace interval)
+RETURNS TABLE (place bigint, outcome text, wakeup jsonb) LANGUAGE sql AS $$
+    SELECT place, outcome, wakeup - 'priority' FROM trueup.accept_events(batch, source, grace)
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.overdue(cap integer, background_window integer) RETURNS SETOF trueup.wakeup
+LANGUAGE sql AS $$
+    SELECT workspace_id, cause, trueup.is_urgent(priority), paid_synced_at, repeats + 1
+    FROM trueup.tick(cap, background_window)
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.finish(batch jsonb, stuck_retry interval)
+RETURNS TABLE (outcome text, wait float8, direction text, drift_found_by text, event_age float8) LANGUAGE sql AS $$
+    SELECT outcome, wait, direction, drift_found_by, event_age FROM trueup.finish_claims(batch, stuck_retry)
+$$;
+
+-- For its `sync`, `import` and `plans apply`.
+
+CREATE OR REPLACE FUNCTION trueup.ask(
+    workspace text, cause text, urgent boolean, event_id text DEFAULT NULL, grace interval DEFAULT '0'
+) RETURNS trueup.workspaces LANGUAGE sql AS $$
+    SELECT trueup.mark_due(workspace, cause, urgent, event_id, grace);
+    SELECT * FROM trueup.workspaces WHERE workspace_id = workspace AND due_at IS NOT NULL;
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.background_turn(cause text, plan text, synced_at timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE RETURN coalesce(synced_at, now());
+
+CREATE OR REPLACE FUNCTION trueup.follow_catalogue(workspace_ids text[]) RETURNS void LANGUAGE sql AS $$
+    SELECT trueup.begin_catalogue();
+    INSERT INTO trueup.moves SELECT * FROM trueup.needed_moves;
+    SELECT trueup.switch_catalogue();
+$$;
+
+-- For a call that is under way when the migration commits. It goes on with its old text, which calls these.
+
+CREATE OR REPLACE FUNCTION trueup.wakeup_for(w trueup.workspaces) RETURNS trueup.wakeup LANGUAGE sql STABLE AS $$
+    SELECT w.workspace_id, w.cause, trueup.is_urgent(priority), date_part('epoch', paid_synced_at), w.emits
+    FROM trueup.place(w, w.urgent OR w.event_id IS NOT NULL)
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.mark_due(w trueup.workspaces, wish trueup.inbox, grace interval)
+RETURNS trueup.workspaces LANGUAGE sql AS $$
+    SELECT trueup.write_mark(w, wish, grace);
+    SELECT w;
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.release(w trueup.workspaces, pause interval) RETURNS float8 LANGUAGE sql AS $$
+    SELECT wait FROM trueup.give_back(w, false, false, pause)
+$$;

@@ -1,0 +1,78 @@
+"""The claim and the fenced write. The rules themselves are in tables/schema/10_sync.sql."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+
+from billing.subscriptions import Stored
+from tables.database import Session
+from tables.queue import Priority
+
+
+class ClaimOutcome(StrEnum):
+    CLAIMED = "claimed"
+    LATER = "later"  # Try again after `wait`.
+    NOTHING = "nothing"  # It is not due, or another worker has it.
+    BUDGET = "budget"  # Neither this workspace nor those after it can be paid for until `wait` has passed.
+
+
+class SyncOutcome(StrEnum):
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    REFUSED_REVISION = "refused_revision"
+    REFUSED_TOKEN = "refused_token"
+    REFUSED_CUSTOMER = "refused_customer"
+    FAILED = "failed"
+    DEFERRED = "deferred"  # Nothing was read, through no fault of the workspace's.
+    BUSY = "busy"  # Its row is held, or the catalogue is being switched. Offer the same result again.
+
+
+class Direction(StrEnum):
+    UPGRADE = "upgrade"
+    DOWNGRADE = "downgrade"
+    SAME = "same"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The fields after `wait` mean something only if it is claimed."""
+
+    outcome: ClaimOutcome
+    wait: float
+    customer_id: str
+    token: str
+    expects_subscriptions: bool
+    event_id: str | None
+
+
+@dataclass(slots=True)
+class Result:
+    """With neither subscriptions nor an error, it only gives the claim back."""
+
+    workspace_id: str
+    customer_id: str
+    token: str
+    subscriptions: list[Stored] | None = None
+    request_id: str | None = None
+    error_kind: str | None = None
+    error: str | None = None
+    own_fault: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    outcome: SyncOutcome
+    wait: float | None = None  # With `priority`: when and how to try again, if the workspace is still due.
+    priority: Priority | None = None
+    direction: Direction | None = None
+    drift_found_by: str | None = None
+    event_age: float | None = None
+
+
+async def claim(db: Session, workspace_ids: Sequence[str], urgent: bool, rate: float, lease: float) -> list[Claim]:
+    return await db.rows(Claim, "claim", workspace_ids, urgent, rate, timedelta(seconds=lease))
+
+
+async def finish(db: Session, results: Sequence[Result], stuck_retry: float) -> list[Finished]:
+    return await db.rows(Finished, "finish_claims", results, timedelta(seconds=stuck_retry))
