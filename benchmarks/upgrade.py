@@ -99,12 +99,12 @@ async def _slowest_ms(action: Callable[[], Awaitable[None]], command: asyncio.Ta
 
 def section(results: dict[int, tuple[Disturbance, Disturbance]]) -> str:
     rows = []
-    for at, name in enumerate(("`migrate`", "`plans apply` that moves every workspace")):
+    for at, name in enumerate(("`migrate`", "`plans apply`")):
         measured = [pair[at] for pair in results.values()]
         rows.append([f"{name}, s", *(number(each.seconds) for each in measured), "", ""])
         for title, field in (
-            ("Slowest guarded insert meanwhile, ms", "insert_ms"),
-            ("Slowest webhook to row, ms", "sync_ms"),
+            (f"Slowest guarded insert during {name}, ms", "insert_ms"),
+            (f"Slowest webhook to row during {name}, ms", "sync_ms"),
         ):
             values = [getattr(each, field) for each in measured]
             rows.append([title, *map(number, values), "under 1,000", verdict(max(values) < 1000)])

@@ -6,10 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 import aiohttp
+import orjson
 import stripe
 from pydantic import BaseModel, ValidationError
 
@@ -56,6 +57,16 @@ class Reading:
     request_id: str | None
 
 
+class _Answer(dict[str, str]):
+    """A good answer's headers, which carry its body past Stripe's client.
+
+    The client would format the body for a debug log that is off, and parse it slowly. That doubles the time of an
+    account scan in the scale benchmark.
+    """
+
+    body = b""
+
+
 class _Transport(stripe.AIOHTTPClient):
     """The client's own aiohttp transport keeps a connection when a read is cancelled, and allows only 100 at once."""
 
@@ -74,7 +85,12 @@ class _Transport(stripe.AIOHTTPClient):
     ) -> tuple[bytes, int, Mapping[str, str]]:
         async with self.session.request(method, url, headers=headers, allow_redirects=False) as response:
             self.last_date = response.headers.get("Date", "")
-            return await response.read(), response.status, response.headers
+            body = await response.read()
+            if response.status != 200:
+                return body, response.status, response.headers
+            answer = _Answer({"request-id": response.headers.get("Request-Id", "")})
+            answer.body = body
+            return b"{}", response.status, answer
 
 
 class StripeReader:
@@ -188,7 +204,7 @@ class StripeReader:
             # Raw, because building the client's typed objects costs ten times as much as the request.
             response = await self._client.raw_request_async("get", path, **params)
             request_id = _safe(response.request_id)
-            return model.model_validate(response.data), request_id
+            return model.model_validate(orjson.loads(cast(_Answer, response.headers).body)), request_id
         except asyncio.CancelledError:
             outcome = "timeout"
             raise

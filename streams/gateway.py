@@ -72,7 +72,8 @@ async def _read_body(request: web.Request) -> bytes:
     try:
         # A length that is announced is refused without waiting for the body.
         if (request.content_length or 0) <= MAX_BODY_BYTES:
-            async with asyncio.timeout(_BODY_SECONDS):
+            # Most bodies have arrived already, and a timer for each would cost more than reading it.
+            async with asyncio.timeout(None if request.content.is_eof() else _BODY_SECONDS):
                 if len(body := await request.read()) <= MAX_BODY_BYTES:
                     return body
     except web.HTTPRequestEntityTooLarge:

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _STATEMENT_SECONDS = 5
 _LOCK_SECONDS = 10
+# Postgres ends a command that is suspended between a statement and its commit, and so frees its rows.
+_IDLE_SECONDS = 2
 # How long to queue for a lock that others would have to queue behind.
 BRIEF_LOCK_SECONDS = 0.25
 
@@ -116,18 +118,19 @@ class Database(Session):
         if self._service:
             async with self.pool.connection(timeout) as connection:
                 return await connection.fetch(sql, *args)
-        async with self.transaction() as transaction:
+        async with self.transaction(idle_seconds=_IDLE_SECONDS) as transaction:
             return await transaction.fetch(sql, args)
 
     @contextlib.asynccontextmanager
     async def transaction(
-        self, *, readonly: bool = False, lock_seconds: float = _LOCK_SECONDS
+        self, *, readonly: bool = False, lock_seconds: float = _LOCK_SECONDS, idle_seconds: float = 0
     ) -> AsyncIterator[Transaction]:
         """For commands. A lock that is not had in `lock_seconds` raises a BlockedError which names its holder."""
         async with self.pool.connection(None) as connection:
             await connection.execute(
                 f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' * readonly}; "
-                f"SET LOCAL lock_timeout = '{lock_seconds}s'; SET LOCAL jit = off"
+                f"SET LOCAL lock_timeout = '{lock_seconds}s'; SET LOCAL jit = off; "
+                f"SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
             )
             blockers: list[Blocker] = []
             pid = await connection.fetchval("SELECT pg_backend_pid()")

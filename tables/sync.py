@@ -25,7 +25,7 @@ class SyncOutcome(StrEnum):
     REFUSED_CUSTOMER = "refused_customer"
     FAILED = "failed"
     DEFERRED = "deferred"  # Nothing was read, through no fault of the workspace's.
-    BUSY = "busy"  # Its row is held, or the catalogue is being switched. Offer the same result again.
+    BUSY = "busy"  # Its row is in use, or the catalogue is being switched. Offer the same result again.
 
 
 class Direction(StrEnum):

@@ -9,6 +9,7 @@ import asyncpg
 import pytest
 from hypothesis import settings
 
+from benchmarks import release
 from billing.settings import Settings
 from tests.harness import Stack
 from tests.servers.killable import Postgres
@@ -46,6 +47,14 @@ def samples():
     if not (folder := os.environ.get("STRIPE_SAMPLES_DIR")):
         pytest.skip("STRIPE_SAMPLES_DIR does not name a folder of Stripe's sample objects and events")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def old():
+    """Pass this as `python` to run the last release."""
+    if not release.is_in_history():
+        pytest.skip(f"this checkout does not have commit {release.COMMIT}")
+    return release.python()
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ LEFT JOIN trueup.workspaces AS w ON w.workspace_id = i.workspace_id
 ORDER BY place;
 
 -- name: write_links
-SELECT workspace_id FROM trueup.write_links('import', $1, $2, $3, $4, $5);
+SELECT trueup.write_links('import', $1, $2, $3, $4, $5);
 
 -- name: close_import
 -- Without new statistics the planner would take the table for as small as it was.

@@ -50,7 +50,8 @@ DECLARE
 BEGIN
     FOR relation IN
         SELECT oid::regclass AS name, relowner::regrole AS owner
-        FROM unnest('{trueup.entitlements,trueup.standing,trueup.workspaces}'::text[]) WITH ORDINALITY AS wanted (name, place)
+        FROM unnest('{trueup.entitlements,trueup.standing,trueup.workspaces}'::text[])
+            WITH ORDINALITY AS wanted (name, place)
         JOIN pg_class ON oid = to_regclass(name)
         ORDER BY place
     LOOP

@@ -1,5 +1,6 @@
 -- name: catalogue
-SELECT c.freshness, c.ignored, jsonb_agg(p ORDER BY p.rank) AS plans FROM trueup.plans AS p, trueup.config AS c GROUP BY 1, 2;
+SELECT c.freshness, c.ignored, jsonb_agg(p ORDER BY p.rank) AS plans
+FROM trueup.plans AS p, trueup.config AS c GROUP BY 1, 2;
 
 -- name: lapse_line
 SELECT nullif(lapse_line, '-infinity') FROM trueup.freshness;

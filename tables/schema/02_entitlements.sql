@@ -11,8 +11,7 @@ SELECT
 FROM trueup.config, LATERAL (SELECT statement_timestamp() - freshness) AS line (unextended_line)
 LIMIT 1;
 
--- The one resolution. It begins with the columns of trueup.entitlements, in their order. The row with an empty id
--- stands for every workspace that trueup has never heard of.
+-- The one resolution. Its row with an empty id stands for every workspace that trueup has never heard of.
 CREATE OR REPLACE VIEW trueup.standing AS
 SELECT
     w.workspace_id,
@@ -92,11 +91,12 @@ DECLARE
     workspace text COLLATE "default" := workspace_id;
     result trueup.entitlements;
 BEGIN
-    SELECT * INTO result FROM trueup.entitlements AS e WHERE e.workspace_id = workspace;
-    IF NOT FOUND THEN
-        SELECT * INTO result FROM trueup.standing AS s WHERE s.workspace_id = '';
-        result.workspace_id := workspace;
-    END IF;
+    SELECT workspace, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
+           fresh_until, revision, synced_revision
+    INTO result FROM trueup.standing AS s
+    WHERE s.workspace_id = coalesce(
+        (SELECT w.workspace_id FROM trueup.workspaces AS w WHERE w.workspace_id = workspace), ''
+    );
     IF result.effective_plan IS NULL THEN
         RAISE EXCEPTION 'trueup has no plan catalogue'
             USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Run `trueup plans apply FILE`.';

@@ -30,81 +30,97 @@ CREATE OR REPLACE FUNCTION trueup.place(
         retry_at
 $$;
 
--- The caller holds the workspace's row, and gives it as it now is.
-CREATE OR REPLACE FUNCTION trueup.enqueue(
-    w trueup.workspaces, urgent boolean, head_start interval, retry_at timestamptz
-) RETURNS trueup.queue LANGUAGE plpgsql AS $$
-DECLARE
-    q trueup.queue;
+-- Stores what trueup.place gave, for workspaces whose rows the caller holds.
+CREATE OR REPLACE FUNCTION trueup.enqueue(places trueup.queue[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO trueup.queue SELECT * FROM trueup.place(w, urgent, head_start, enqueue.retry_at)
-    ON CONFLICT (workspace_id) DO UPDATE SET
-        priority = excluded.priority, paid_synced_at = excluded.paid_synced_at, queued_at = excluded.queued_at,
-        wake_at = excluded.wake_at, wakeups = excluded.wakeups, retry_at = excluded.retry_at
-    RETURNING * INTO q;
-    RETURN q;
+    IF places <> '{}' THEN
+        INSERT INTO trueup.queue SELECT * FROM unnest(places)
+        ON CONFLICT (workspace_id) DO UPDATE SET
+            priority = excluded.priority, paid_synced_at = excluded.paid_synced_at, queued_at = excluded.queued_at,
+            wake_at = excluded.wake_at, wakeups = excluded.wakeups, retry_at = excluded.retry_at;
+    END IF;
 END $$;
 
--- Writes a mark into a workspace's row, which the caller holds. Returns its row in the queue, or NULL if a worker has
--- the workspace in hand and needs no wake-up.
-CREATE OR REPLACE FUNCTION trueup.write_mark(w trueup.workspaces, mark trueup.inbox, head_start interval)
-RETURNS trueup.queue LANGUAGE plpgsql AS $$
+-- Writes marks, one for each workspace, into rows that the caller holds. Returns the places of those that need a
+-- wake-up.
+CREATE OR REPLACE FUNCTION trueup.write_marks(marks trueup.inbox[], head_start interval) RETURNS trueup.queue[]
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    q trueup.queue;
-    was_urgent boolean := false;
-    due timestamptz := greatest(statement_timestamp(), w.paced_until);
-    takes_over boolean := true;
+    places trueup.queue[];
 BEGIN
-    IF w.due_at IS NOT NULL THEN
-        SELECT * INTO q FROM trueup.queue WHERE workspace_id = w.workspace_id;
-        was_urgent := trueup.is_urgent(q.priority) IS TRUE;
-        takes_over := mark.urgent AND NOT was_urgent;
+    WITH judged AS MATERIALIZED (
+        SELECT
+            mark.*, due.at AS due_at, q.retry_at, was.urgent AS was_urgent,
+            w.due_at IS NULL OR (mark.urgent AND NOT was.urgent) AS takes_over,
+            -- In a burst of events, a worker has the work already or is about to. Should it fail, wake_at stands.
+            mark.event_id IS NOT NULL AND was.urgent AND due.at = w.due_at
+                AND q.wakeups = 0 AND q.wake_at > clock_timestamp() AS is_in_hand
+        FROM unnest(marks) AS mark
+        JOIN trueup.workspaces AS w USING (workspace_id)
+        LEFT JOIN trueup.queue AS q USING (workspace_id),
+        LATERAL (SELECT trueup.is_urgent(q.priority) IS TRUE) AS was (urgent),
         -- An event is news, and an operator has mended something, so each gets a try at once. A request may come from
         -- a page that polls: it waits out the back-off, though not the hour of a stuck workspace.
-        IF mark.cause = 'request' AND q.retry_at IS NOT NULL THEN
-            due := greatest(due, least(q.retry_at, w.failed_at + interval '2 minutes'));
-        END IF;
-        due := least(due, w.due_at);
-
-        -- In a burst of events, a worker has the work already or is about to. Should it fail, wake_at still stands.
-        IF mark.event_id IS NOT NULL AND was_urgent AND due = w.due_at
-            AND q.wakeups = 0 AND q.wake_at > clock_timestamp() THEN
-            UPDATE trueup.workspaces
-            SET revision = greatest(revision, mark.revision), cause = mark.cause, event_id = mark.event_id
-            WHERE workspace_id = w.workspace_id;
-            RETURN NULL;
-        END IF;
-    END IF;
-    UPDATE trueup.workspaces SET
-        revision = greatest(revision, mark.revision),
-        due_at = due,
-        cause = CASE WHEN takes_over OR mark.event_id IS NOT NULL THEN mark.cause ELSE cause END,
-        event_id = coalesce(mark.event_id, event_id),
-        pending_since = CASE WHEN takes_over THEN mark.at ELSE pending_since END
-    WHERE workspace_id = w.workspace_id
-    RETURNING * INTO w;
-    RETURN trueup.enqueue(w, was_urgent OR mark.urgent, head_start, q.retry_at);
+        LATERAL (
+            SELECT least(w.due_at, greatest(statement_timestamp(), w.paced_until, CASE
+                WHEN mark.cause = 'request' AND q.retry_at IS NOT NULL
+                THEN least(q.retry_at, w.failed_at + interval '2 minutes')
+            END))
+        ) AS due (at)
+    ), marked AS (
+        UPDATE trueup.workspaces AS w SET
+            revision = greatest(w.revision, j.revision),
+            due_at = j.due_at,
+            cause = CASE WHEN takes_over OR j.event_id IS NOT NULL THEN j.cause ELSE w.cause END,
+            event_id = coalesce(j.event_id, w.event_id),
+            pending_since = CASE WHEN takes_over THEN j.at ELSE w.pending_since END
+        FROM judged AS j WHERE w.workspace_id = j.workspace_id
+        RETURNING w, was_urgent OR j.urgent AS urgent, retry_at, is_in_hand
+    )
+    SELECT array_agg(ROW(p.*)::trueup.queue) INTO places
+    FROM marked, trueup.place(marked.w, urgent, head_start, marked.retry_at) AS p
+    WHERE is_in_hand IS NOT TRUE;
+    PERFORM trueup.enqueue(places);
+    RETURN places;
 END $$;
 
--- Says that a linked workspace needs a sync. Returns its row in the queue, or NULL if there is nobody to wake.
--- The mark goes to the inbox if the row is held, or if it is no event's and would void a read in flight.
+-- Says that these linked workspaces need a sync, each for the event at its place in `event_ids`, if any. Returns the
+-- places of those that need a wake-up. A mark goes to the inbox if its row is held, or if it is no event's and would
+-- void a read in flight.
 CREATE OR REPLACE FUNCTION trueup.mark_due(
-    workspace text, cause text, urgent boolean, event_id text DEFAULT NULL, head_start interval DEFAULT '0'
-) RETURNS trueup.queue LANGUAGE plpgsql AS $$
+    workspace_ids text[], cause text, urgent boolean, event_ids text[] DEFAULT NULL, head_start interval DEFAULT '0'
+) RETURNS trueup.queue[]
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    w trueup.workspaces;
-    mark trueup.inbox;
+    marks trueup.inbox[];
+    for_later trueup.inbox[];
 BEGIN
-    SELECT * INTO w FROM trueup.workspaces
-    WHERE workspace_id = workspace AND customer_id IS NOT NULL
-    FOR NO KEY UPDATE SKIP LOCKED;
-    -- The revision is drawn under the row's lock, so that it is above any that a claim has noted.
-    mark := ROW(workspace, nextval('trueup.revisions'), cause, urgent, event_id, clock_timestamp());
-    IF w.workspace_id IS NULL OR (event_id IS NULL AND w.lease_until > mark.at) THEN
-        INSERT INTO trueup.inbox SELECT mark.*;
-        RETURN NULL;
+    WITH held AS MATERIALIZED (
+        SELECT given.*, w.can_take IS TRUE AS can_take
+        FROM (
+            SELECT DISTINCT ON (workspace_id) * FROM unnest(workspace_ids, event_ids) WITH ORDINALITY
+                AS listed (workspace_id, event_id, place)
+            WHERE workspace_id IS NOT NULL ORDER BY workspace_id, place DESC
+        ) AS given
+        LEFT JOIN LATERAL (
+            SELECT given.event_id IS NOT NULL OR (lease_until > clock_timestamp()) IS NOT TRUE AS can_take
+            FROM trueup.workspaces WHERE workspace_id = given.workspace_id AND customer_id IS NOT NULL
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS w ON true
+    ), drawn AS MATERIALIZED (
+        -- Each revision is drawn once its row is locked, so that it is above any that a claim has noted.
+        SELECT can_take, ROW(
+            workspace_id, nextval('trueup.revisions'), cause, urgent, event_id, clock_timestamp()
+        )::trueup.inbox AS mark
+        FROM held
+    )
+    SELECT array_agg(mark) FILTER (WHERE can_take), array_agg(mark) FILTER (WHERE NOT can_take)
+    INTO marks, for_later FROM drawn;
+    IF for_later <> '{}' THEN
+        INSERT INTO trueup.inbox SELECT * FROM unnest(for_later);
     END IF;
-    RETURN trueup.write_mark(w, mark, head_start);
+    RETURN CASE WHEN marks <> '{}' THEN trueup.write_marks(marks, head_start) END;
 END $$;
 
 -- Moves marks from the inbox to their rows. One that is no event's stays behind while a read is in flight: raising
@@ -114,11 +130,12 @@ DECLARE
     workspace text;
     w trueup.workspaces;
     mark trueup.inbox;
+    marks trueup.inbox[] := '{}';
 BEGIN
     FOR workspace IN SELECT DISTINCT workspace_id FROM trueup.inbox ORDER BY workspace_id LIMIT cap LOOP
         SELECT * INTO w FROM trueup.workspaces WHERE workspace_id = workspace FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
-        -- Several marks become one, with the cause of the one that asks for most.
+        -- A workspace's marks become one, with the cause of the one that asks for most.
         WITH taken AS (
             DELETE FROM trueup.inbox
             WHERE workspace_id = workspace AND (event_id IS NOT NULL OR (w.lease_until > clock_timestamp()) IS NOT TRUE)
@@ -127,22 +144,26 @@ BEGIN
         SELECT workspace_id, max(revision) OVER (), cause, bool_or(urgent) OVER (), event_id, min(at) OVER () INTO mark
         FROM taken ORDER BY event_id IS NULL, cause <> 'manual', urgent DESC, taken.revision DESC LIMIT 1;
         IF FOUND AND w.customer_id IS NOT NULL THEN
-            PERFORM trueup.write_mark(w, mark, '0');
+            marks := marks || mark;
         END IF;
     END LOOP;
+    IF marks <> '{}' THEN
+        PERFORM trueup.write_marks(marks, '0');
+    END IF;
 END $$;
 
 -- One tick of the timer: the wake-ups to send now. At most `background_window` background ones are out and unclaimed
 -- at a time, so a backlog of any size waits here, in order, and never in front of a webhook on the topic.
 CREATE OR REPLACE FUNCTION trueup.tick(cap integer, background_window integer)
 RETURNS TABLE (workspace_id text, cause text, priority smallint, paid_synced_at float8, repeats integer)
-LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
     moment timestamptz;
     chosen text[];
 BEGIN
-    IF NOT pg_try_advisory_xact_lock(hashtextextended('trueup overdue', 0)) THEN
+    IF NOT pg_try_advisory_xact_lock(hashtextextended('trueup tick', 0)) THEN
         RETURN;
     END IF;
     PERFORM trueup.queue_last_releases_work(), trueup.drain_inbox(cap * 5), trueup.make_next_moves();

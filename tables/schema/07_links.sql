@@ -20,16 +20,17 @@ $$;
 CREATE OR REPLACE FUNCTION trueup.write_links(
     how text, workspace_ids text[], customer_ids text[],
     plans text[] DEFAULT NULL, seat_counts bigint[] DEFAULT NULL, sync_times timestamptz[] DEFAULT NULL
-) RETURNS TABLE (workspace_id text, revision bigint)
+) RETURNS SETOF text
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
+DECLARE
+    places trueup.queue[];
 BEGIN
     PERFORM trueup.moved(w) FROM (
         SELECT * FROM trueup.workspaces
         WHERE workspace_id = ANY (ARRAY(SELECT workspace_id FROM trueup.moves WHERE workspace_id = ANY (workspace_ids)))
         FOR NO KEY UPDATE
     ) AS w;
-    RETURN QUERY
     WITH given AS (
         SELECT i.workspace_id, i.customer_id, i.plan, i.seats, w.plan AS was,
                CASE WHEN i.plan IS NOT NULL THEN coalesce(i.synced_at, w.synced_at, now()) END AS synced_at
@@ -54,20 +55,19 @@ BEGIN
             WHEN 'link' THEN w.customer_id IS NULL
             ELSE w.subscriptions IS NULL AND (w.customer_id = excluded.customer_id OR w.revision = 0)
         END
-        RETURNING workspace_id, revision, w
-    ), queued AS (
-        INSERT INTO trueup.queue AS q SELECT p.* FROM written, trueup.place(written.w, false) AS p
-        ON CONFLICT (workspace_id) DO UPDATE SET
-            priority = excluded.priority, paid_synced_at = excluded.paid_synced_at,
-            wake_at = excluded.wake_at, wakeups = excluded.wakeups
-        WHERE NOT trueup.is_urgent(q.priority)
+        RETURNING workspace_id, w
     ), recorded AS (
         INSERT INTO trueup.history (workspace_id, customer_id, old_plan, new_plan, direction, cause)
         SELECT workspace_id, customer_id, c.old_plan, c.new_plan, c.direction, how
         FROM given, trueup.change(was, plan) AS c
         WHERE plan IS DISTINCT FROM was AND (workspace_id IN (SELECT workspace_id FROM written)) IS TRUE
     )
-    SELECT workspace_id, revision FROM written;
+    SELECT array_agg(ROW(p.*)::trueup.queue) INTO places
+    FROM written
+    LEFT JOIN LATERAL (SELECT * FROM trueup.queue WHERE workspace_id = written.workspace_id LIMIT 1) AS q ON true,
+        trueup.place(written.w, trueup.is_urgent(q.priority) IS TRUE) AS p;
+    PERFORM trueup.enqueue(places);
+    RETURN QUERY SELECT workspace_id FROM unnest(places);
 END $$;
 
 -- Always through the inbox, so that it holds no row of trueup's and voids no read in flight.
@@ -95,7 +95,6 @@ DECLARE
     workspace text COLLATE "default" := workspace_id;
     customer text COLLATE "default" := customer_id;
     link record;
-    promised bigint;
 BEGIN
     PERFORM trueup.check_workspace_id(workspace);
     IF NOT trueup.is_customer_id(customer) THEN
@@ -117,12 +116,12 @@ BEGIN
         RETURN trueup.request_sync(workspace);
     END IF;
 
-    SELECT revision INTO promised FROM trueup.write_links('link', ARRAY[workspace], ARRAY[customer]);
+    PERFORM trueup.write_links('link', ARRAY[workspace], ARRAY[customer]);
     IF NOT FOUND THEN
         RETURN trueup.link_customer(workspace, customer); -- It was unlinked and linked again between our statements.
     END IF;
     PERFORM trueup.announce(workspace);
-    RETURN promised;
+    RETURN (SELECT w.revision FROM trueup.workspaces AS w WHERE w.workspace_id = workspace);
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.unlink_customer(workspace_id text) RETURNS void

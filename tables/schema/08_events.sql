@@ -4,58 +4,64 @@
 -- its `place` in the batch, with the wake-up that the caller is to send, if any.
 CREATE OR REPLACE FUNCTION trueup.accept_events(batch jsonb, source text, head_start interval)
 RETURNS TABLE (place bigint, outcome text, wakeup jsonb) LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off AS $$
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
 DECLARE
-    live boolean := (SELECT livemode FROM trueup.config);
-    e jsonb;
-    customer text;
-    workspace text;
-    q trueup.queue;
-    unresolved jsonb := '{}';
+    -- By place in the batch.
+    outcomes text[];
+    workspace_ids text[];
+    event_ids text[];
+    unresolved jsonb;
+    to_wake trueup.queue[];
 BEGIN
-    -- A gateway must not be able to put a sync off until the plan has lapsed.
-    head_start := least(coalesce(head_start, '0'), '10 minutes');
     -- Event ids, then look-ups, each in sorted order: two gateways given the same events cannot deadlock.
-    FOR e, place IN SELECT * FROM jsonb_array_elements(batch) WITH ORDINALITY ORDER BY value ->> 'id', ordinality LOOP
-        wakeup := NULL;
-        IF (e ->> 'livemode')::boolean <> live THEN
-            outcome := 'other_mode';
-            RETURN NEXT;
-            CONTINUE;
-        END IF;
-        customer := e ->> 'customer_id';
-        IF customer IS NULL THEN
-            SELECT customer_id INTO customer FROM trueup.subscription_owners
-            WHERE subscription_id = e ->> 'subscription_id';
-        END IF;
+    WITH given AS MATERIALIZED (
+        SELECT place, id, type, subscription_id,
+               (e.livemode <> (SELECT livemode FROM trueup.config)) IS TRUE AS is_other_mode,
+               coalesce(customer_id, (
+                   SELECT customer_id FROM trueup.subscription_owners WHERE subscription_id = e.subscription_id
+               )) AS customer_id
+        FROM ROWS FROM (
+            jsonb_to_recordset(batch) AS (id text, type text, livemode boolean, customer_id text, subscription_id text)
+        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, place)
+    ), inserted AS (
         INSERT INTO trueup.events (event_id, type, source, customer_id)
-        VALUES (e ->> 'id', e ->> 'type', accept_events.source, customer)
-        ON CONFLICT DO NOTHING;
-        IF NOT FOUND THEN
-            outcome := 'duplicate';
-        ELSIF customer IS NULL THEN
-            unresolved := unresolved || jsonb_build_object(e ->> 'subscription_id', e ->> 'id');
-            outcome := 'unresolved';
-        ELSE
-            SELECT workspace_id INTO workspace FROM trueup.workspaces WHERE customer_id = customer;
-            outcome := CASE WHEN FOUND THEN 'accepted' ELSE 'unlinked' END;
-            IF FOUND THEN
-                q := trueup.mark_due(workspace, source, true, e ->> 'id', head_start);
-                IF q.workspace_id IS NOT NULL THEN
-                    wakeup := jsonb_build_object(
-                        'workspace_id', workspace, 'cause', source, 'priority', q.priority,
-                        'paid_synced_at', date_part('epoch', q.paid_synced_at)
-                    );
-                END IF;
-            END IF;
-        END IF;
-        RETURN NEXT;
-    END LOOP;
-    IF unresolved <> '{}' THEN
+        SELECT id, type, accept_events.source, customer_id FROM given WHERE NOT is_other_mode ORDER BY id, place
+        ON CONFLICT DO NOTHING
+        RETURNING event_id
+    ), judged AS (
+        SELECT given.*, w.workspace_id, CASE
+            WHEN is_other_mode THEN 'other_mode'
+            WHEN id NOT IN (SELECT event_id FROM inserted) OR place > min(place) OVER (PARTITION BY id, is_other_mode)
+                THEN 'duplicate'
+            WHEN customer_id IS NULL THEN 'unresolved'
+            WHEN w.workspace_id IS NULL THEN 'unlinked'
+            ELSE 'accepted'
+        END AS outcome
+        FROM given LEFT JOIN LATERAL (
+            SELECT workspace_id FROM trueup.workspaces WHERE customer_id = given.customer_id LIMIT 1
+        ) AS w ON true
+        ORDER BY place
+    )
+    SELECT array_agg(outcome), array_agg(CASE WHEN outcome = 'accepted' THEN workspace_id END), array_agg(id),
+           jsonb_object_agg(subscription_id, id) FILTER (WHERE outcome = 'unresolved')
+    INTO outcomes, workspace_ids, event_ids, unresolved FROM judged;
+    IF unresolved IS NOT NULL THEN
         INSERT INTO trueup.lookups (subscription_id, event_id)
         SELECT key, value FROM jsonb_each_text(unresolved) ORDER BY key
         ON CONFLICT DO NOTHING;
     END IF;
+
+    -- The limit keeps a gateway from putting a sync off until the plan has lapsed.
+    to_wake := trueup.mark_due(workspace_ids, source, true, event_ids, least(coalesce(head_start, '0'), '10 minutes'));
+    RETURN QUERY
+    SELECT listed.place, listed.outcome, CASE WHEN q.workspace_id IS NOT NULL THEN jsonb_build_object(
+        'workspace_id', q.workspace_id, 'cause', source, 'priority', q.priority,
+        'paid_synced_at', date_part('epoch', q.paid_synced_at)
+    ) END
+    FROM unnest(outcomes, workspace_ids) WITH ORDINALITY AS listed (outcome, workspace_id, place)
+    LEFT JOIN unnest(to_wake) AS q USING (workspace_id);
 END $$;
 
 -- For /readyz. Takes a made-up event in and undoes that, so it fails where a webhook would: on a read-only server, a
@@ -95,6 +101,7 @@ BEGIN
     IF event IS NOT NULL AND customer IS NOT NULL THEN
         INSERT INTO trueup.subscription_owners VALUES (subscription, customer) ON CONFLICT DO NOTHING;
         UPDATE trueup.events SET customer_id = customer WHERE event_id = event;
-        PERFORM trueup.mark_due(workspace_id, 'webhook', true, event) FROM trueup.workspaces WHERE customer_id = customer;
+        PERFORM trueup.mark_due(ARRAY[workspace_id], 'webhook', true, ARRAY[event])
+        FROM trueup.workspaces WHERE customer_id = customer;
     END IF;
 END $$;

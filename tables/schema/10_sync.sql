@@ -78,15 +78,15 @@ BEGIN
     UPDATE trueup.queue SET wake_at = moment + lease, wakeups = 0 WHERE workspace_id = ANY (claimed);
 END $$;
 
--- Ends a claim and leaves the workspace due, with the error that `w` carries. `overtaken` says that an event came
--- during the read, and `counts` that the read failed through the workspace's own fault. The worker tries again
--- itself, in `wait` seconds; the timer steps in two seconds later.
-CREATE OR REPLACE FUNCTION trueup.give_back(
-    w trueup.workspaces, overtaken boolean, counts boolean, stuck_retry interval,
-    OUT wait float8, OUT priority smallint
+-- The next two functions work out what a claim's end makes of a row, and save_claims writes many rows at once.
+
+-- The claim is given back and the workspace stays due. `overtaken` says that an event came during the read, and
+-- `counts` that the read failed through the workspace's own fault. The worker tries again itself, and the timer
+-- steps in two seconds later.
+CREATE OR REPLACE FUNCTION trueup.given_back(
+    INOUT w trueup.workspaces, overtaken boolean, counts boolean, stuck_retry interval, OUT q trueup.queue
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    q trueup.queue;
     urgent boolean;
     due timestamptz := clock_timestamp();
 BEGIN
@@ -110,17 +110,13 @@ BEGIN
     ELSIF overtaken THEN
         due := due + interval '0.05 seconds';
     END IF;
-    UPDATE trueup.workspaces SET
-        fence = NULL, lease_until = NULL, due_at = greatest(due, paced_until), failures = w.failures,
-        failed_at = w.failed_at, error_kind = w.error_kind, error = w.error, error_request_id = w.error_request_id
-    WHERE workspace_id = w.workspace_id
-    RETURNING * INTO w;
-    priority := (trueup.enqueue(w, urgent, '2 seconds', q.retry_at)).priority;
-    wait := greatest(date_part('epoch', w.due_at - clock_timestamp()), 0);
+    w.due_at := greatest(due, w.paced_until);
+    w.lease_until := NULL;
+    SELECT * INTO q FROM trueup.place(w, urgent, '2 seconds', q.retry_at);
 END $$;
 
--- Stores a read that has passed the fence. Returns the direction of the change, or NULL if the plan stays.
-CREATE OR REPLACE FUNCTION trueup.store(w trueup.workspaces, said jsonb, request text) RETURNS text
+-- A read has passed the fence. Any change goes into the history here; `direction` is NULL if the plan stays.
+CREATE OR REPLACE FUNCTION trueup.synced(INOUT w trueup.workspaces, said jsonb, request text, OUT direction text)
 LANGUAGE plpgsql AS $$
 DECLARE
     was trueup.workspaces := w;
@@ -131,17 +127,10 @@ BEGIN
         SELECT s ->> 'id', w.customer_id FROM jsonb_array_elements(said) AS s
         ON CONFLICT DO NOTHING;
     END IF;
-    UPDATE trueup.workspaces SET
-        subscriptions = said, synced_at = claimed_at, synced_revision = claimed_revision, request_id = request,
-        plan = w.plan, seats = w.seats, subscription_id = w.subscription_id, status = w.status, reason = w.reason,
-        due_at = NULL, cause = NULL, event_id = NULL, pending_since = NULL, fence = NULL, lease_until = NULL,
-        failures = 0
-    WHERE workspace_id = w.workspace_id;
-
     IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) AND (
         w.plan IS DISTINCT FROM was.plan OR EXISTS (SELECT FROM trueup.plans WHERE name = w.plan AND per_seat <> '{}')
     ) THEN
-        RETURN trueup.record_change(
+        direction := trueup.record_change(
             w, was.plan, w.plan, w.cause, w.event_id, request,
             CASE WHEN w.plan = was.plan THEN 'seats: ' || w.seats ELSE w.subscription_id || ' is ' || w.status END
         );
@@ -149,7 +138,34 @@ BEGIN
         OR (w.plan IS NOT NULL AND was.synced_at <= (SELECT lapse_line FROM trueup.freshness)) THEN
         PERFORM trueup.announce(w.workspace_id);
     END IF;
-    RETURN NULL;
+    w.subscriptions := said;
+    w.request_id := request;
+    w.synced_at := w.claimed_at;
+    w.synced_revision := w.claimed_revision;
+    w.due_at := NULL; w.cause := NULL; w.event_id := NULL; w.pending_since := NULL; w.failures := 0;
+END $$;
+
+-- Writes rows that the caller holds, and ends their claims. `places` are for those that are still due.
+CREATE OR REPLACE FUNCTION trueup.save_claims(ended trueup.workspaces[], places trueup.queue[]) RETURNS void
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    settled text[] := ARRAY(SELECT workspace_id FROM unnest(ended) WHERE due_at IS NULL);
+BEGIN
+    UPDATE trueup.workspaces AS w SET
+        subscriptions = e.subscriptions, request_id = e.request_id,
+        synced_at = e.synced_at, synced_revision = e.synced_revision,
+        plan = e.plan, seats = e.seats, subscription_id = e.subscription_id, status = e.status, reason = e.reason,
+        due_at = e.due_at, cause = e.cause, event_id = e.event_id, pending_since = e.pending_since,
+        fence = NULL, lease_until = NULL,
+        failures = e.failures, failed_at = e.failed_at,
+        error_kind = e.error_kind, error = e.error, error_request_id = e.error_request_id
+    FROM unnest(ended) AS e WHERE w.workspace_id = e.workspace_id;
+    PERFORM trueup.enqueue(places);
+    IF settled <> '{}' THEN
+        DELETE FROM trueup.queue WHERE workspace_id = ANY (settled);
+        PERFORM trueup.note_written(settled);
+    END IF;
 END $$;
 
 -- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, request_id, error_kind, error,
@@ -161,25 +177,33 @@ LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     catalogue_is_steady boolean := pg_try_advisory_xact_lock_shared(trueup.switch_lock());
+    some_are_moving boolean := (SELECT true FROM trueup.moves ORDER BY workspace_id LIMIT 1);
     result jsonb;
     w trueup.workspaces;
     overtaken boolean;
     counts boolean;
-    stored text[] := '{}';
+    ending record;
+    ended trueup.workspaces[] := '{}';
+    ended_ids text[] := '{}';
+    places trueup.queue[] := '{}';
 BEGIN
     FOR result IN SELECT jsonb_array_elements(batch) LOOP
         wait := NULL; priority := NULL; direction := NULL; drift_found_by := NULL; event_age := NULL;
         w := trueup.try_lock(result ->> 'workspace_id');
+        outcome := CASE
+            WHEN w.workspace_id IS NULL OR NOT catalogue_is_steady OR w.workspace_id = ANY (ended_ids) THEN 'busy'
+            WHEN w.customer_id IS DISTINCT FROM result ->> 'customer_id' THEN 'refused_customer'
+            WHEN w.fence IS DISTINCT FROM (result ->> 'token')::uuid THEN 'refused_token'
+        END;
+        IF outcome IS NOT NULL THEN
+            RETURN NEXT;
+            CONTINUE;
+        END IF;
+
         overtaken := w.revision <> w.claimed_revision
             OR EXISTS (SELECT FROM trueup.inbox WHERE workspace_id = w.workspace_id AND event_id IS NOT NULL);
-
-        IF w.workspace_id IS NULL OR NOT catalogue_is_steady THEN
-            outcome := 'busy';
-        ELSIF w.customer_id IS DISTINCT FROM result ->> 'customer_id' THEN
-            outcome := 'refused_customer';
-        ELSIF w.fence IS DISTINCT FROM (result ->> 'token')::uuid THEN
-            outcome := 'refused_token';
-        ELSIF result ->> 'subscriptions' IS NULL THEN
+        counts := false;
+        IF result ->> 'subscriptions' IS NULL THEN
             IF result ->> 'error' IS NOT NULL THEN
                 w.failed_at := clock_timestamp();
                 w.error_kind := result ->> 'error_kind';
@@ -190,25 +214,36 @@ BEGIN
             counts := (result ->> 'own_fault')::boolean IS TRUE
                 AND NOT EXISTS (SELECT FROM trueup.budget WHERE outage_ended_at > w.claimed_at);
             outcome := CASE WHEN counts THEN 'failed' ELSE 'deferred' END;
-            SELECT * INTO wait, priority FROM trueup.give_back(w, overtaken, counts, stuck_retry);
         ELSIF overtaken THEN
             outcome := 'refused_revision';
-            SELECT * INTO wait, priority FROM trueup.give_back(w, overtaken, false, stuck_retry);
-        ELSE
-            direction := trueup.store(trueup.moved(w), result -> 'subscriptions', result ->> 'request_id');
+        END IF;
+
+        IF outcome IS NULL THEN
+            IF some_are_moving THEN
+                w := trueup.moved(w);
+            END IF;
+            ending := trueup.synced(w, result -> 'subscriptions', result ->> 'request_id');
+            direction := ending.direction;
             outcome := CASE WHEN direction IS NULL THEN 'unchanged' ELSE 'changed' END;
-            stored := stored || w.workspace_id;
             IF direction IS NOT NULL AND w.subscriptions IS NOT NULL AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
                 drift_found_by := w.cause;
             END IF;
             IF w.cause = 'webhook' THEN
                 event_age := date_part('epoch', clock_timestamp() - w.pending_since);
             END IF;
+            w := ending.w;
+        ELSE
+            ending := trueup.given_back(w, overtaken, counts, stuck_retry);
+            w := ending.w;
+            places := places || ending.q;
+            priority := (ending.q).priority;
+            wait := greatest(date_part('epoch', w.due_at - clock_timestamp()), 0);
         END IF;
+        ended := ended || w;
+        ended_ids := ended_ids || w.workspace_id;
         RETURN NEXT;
     END LOOP;
-    IF stored <> '{}' THEN
-        DELETE FROM trueup.queue WHERE workspace_id = ANY (stored);
-        PERFORM trueup.note_written(stored);
+    IF ended_ids <> '{}' THEN
+        PERFORM trueup.save_claims(ended, places);
     END IF;
 END $$;

@@ -42,7 +42,7 @@ CREATE OR REPLACE FUNCTION trueup.hold_timer(timer text, token uuid) RETURNS voi
 BEGIN
     PERFORM FROM trueup.timers WHERE name = timer AND fence = token FOR NO KEY UPDATE;
     IF NOT FOUND THEN
-        RAISE EXCEPTION 'another worker has taken over the % timer', timer USING ERRCODE = 'lock_not_available';
+        RAISE EXCEPTION 'another worker has taken over the % timer', timer USING ERRCODE = 'object_in_use';
     END IF;
 END $$;
 
@@ -59,7 +59,7 @@ DECLARE
     unpaid boolean;
     waiting integer;
     marked integer := 0;
-    workspace text;
+    chosen text[];
 BEGIN
     FOREACH unpaid IN ARRAY ARRAY[false, true] LOOP
         -- The backlog is what would be woken before these workspaces, new links apart.
@@ -70,14 +70,15 @@ BEGIN
             SELECT FROM trueup.queue WHERE wake_at IS NULL AND priority >= {{PAID}} AND unpaid
             LIMIT cap
         ) AS backlog;
-        FOR workspace IN
+        chosen := ARRAY(
             SELECT workspace_id FROM trueup.workspaces
             WHERE due_at IS NULL AND customer_id IS NOT NULL AND (plan IS NULL) = unpaid AND synced_at <= now() - stale
             ORDER BY synced_at LIMIT cap - waiting FOR NO KEY UPDATE SKIP LOCKED
-        LOOP
-            PERFORM trueup.mark_due(workspace, 'sweep', false);
-            marked := marked + 1;
-        END LOOP;
+        );
+        IF chosen <> '{}' THEN
+            PERFORM trueup.mark_due(chosen, 'sweep', false);
+            marked := marked + cardinality(chosen);
+        END IF;
     END LOOP;
     RETURN marked;
 END $$;

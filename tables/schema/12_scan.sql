@@ -118,7 +118,7 @@ BEGIN
     PERFORM trueup.announce(workspace_id) FROM trueup.workspaces
     WHERE workspace_id = ANY (same) AND plan IS NOT NULL AND synced_at <= (SELECT lapse_line FROM trueup.freshness);
     UPDATE trueup.workspaces SET synced_at = s.started_at WHERE workspace_id = ANY (same);
-    PERFORM trueup.mark_due(workspace, 'scan', false) FROM unnest(other) AS workspace;
+    PERFORM trueup.mark_due(other, 'scan', false);
     DELETE FROM trueup.scan_rows WHERE customer_id > s.compared_to AND customer_id <= last_customer;
     UPDATE trueup.scan SET
         compared_to = last_customer,

@@ -79,11 +79,11 @@ $$;
 
 -- Returns a revision that each workspace's synced_revision will pass once it has been read again.
 CREATE OR REPLACE FUNCTION trueup.sync_by_hand(workspace_ids text[], urgent boolean) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     promised bigint := nextval('trueup.revisions');
 BEGIN
-    PERFORM trueup.mark_due(workspace COLLATE "default", 'manual', urgent) FROM unnest(workspace_ids) AS workspace;
+    PERFORM trueup.mark_due(workspace_ids COLLATE "default", 'manual', urgent);
     RETURN promised;
 END $$;
 

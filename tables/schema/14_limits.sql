@@ -26,8 +26,8 @@ BEGIN
     RETURN (limits ->> resource)::bigint;
 END $$;
 
-CREATE OR REPLACE FUNCTION trueup.refuse_growth(workspace_id text, resource text, allowed bigint, attempted bigint) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION trueup.refuse_growth(workspace_id text, resource text, allowed bigint, attempted bigint)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     plan text := (trueup.entitlement(workspace_id)).effective_plan;
 BEGIN
@@ -152,7 +152,8 @@ BEGIN
     -- row_security = off makes a policy added later raise an error instead of hiding rows from the count.
     --
     -- An UPDATE that moves a row between partitions fires as a DELETE and an INSERT, and must not count as growth.
-    -- The BEFORE triggers recognise it, as the deletion of the very tuple just edited, and leave the INSERT a pass.
+    -- So the BEFORE UPDATE trigger notes the row's address, the BEFORE DELETE trigger finds that same address, and it
+    -- leaves a pass for the workspace, which the INSERT then uses up instead of being counted.
     EXECUTE format($function$
         CREATE FUNCTION trueup_limits.%1$I() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
         SET search_path = pg_catalog, pg_temp SET row_security = off AS $guard$

@@ -10,7 +10,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             ('application', '{link_customer,unlink_customer,request_sync,lock_limit}', '{}'),
             ('migrations', '{enforce_limit,stop_enforcing_limit,check_enforceable,refuse_growth}', '{enforced_limits}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles}', '{migrations}'),
-            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,has_ended,rights,access_faults}', '{*}'),
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,has_ended,rights,access_faults}',
+                '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (
         VALUES

@@ -11,6 +11,7 @@ CREATE OR REPLACE FUNCTION trueup.queue_last_releases_work() RETURNS void LANGUA
 DECLARE
     urgency boolean;
     w trueup.workspaces;
+    q trueup.queue;
 BEGIN
     FOREACH urgency IN ARRAY ARRAY[true, false] LOOP
         FOR w IN
@@ -18,12 +19,11 @@ BEGIN
             ORDER BY emit_at LIMIT 500 FOR NO KEY UPDATE SKIP LOCKED
         LOOP
             UPDATE trueup.workspaces SET urgent = false, emit_at = NULL, emits = 0 WHERE workspace_id = w.workspace_id;
-            PERFORM trueup.enqueue(
-                w,
-                urgency OR EXISTS (SELECT FROM trueup.queue WHERE workspace_id = w.workspace_id AND trueup.is_urgent(priority)),
-                '0',
-                CASE WHEN w.failures > 0 THEN w.due_at END
+            SELECT * INTO q FROM trueup.queue WHERE workspace_id = w.workspace_id;
+            SELECT * INTO q FROM trueup.place(
+                w, urgency OR trueup.is_urgent(q.priority) IS TRUE, '0', CASE WHEN w.failures > 0 THEN w.due_at END
             );
+            PERFORM trueup.enqueue(ARRAY[q]);
         END LOOP;
     END LOOP;
 END $$;
@@ -51,7 +51,7 @@ $$;
 CREATE OR REPLACE FUNCTION trueup.ask(
     workspace text, cause text, urgent boolean, event_id text DEFAULT NULL, grace interval DEFAULT '0'
 ) RETURNS trueup.workspaces LANGUAGE sql AS $$
-    SELECT trueup.mark_due(workspace, cause, urgent, event_id, grace);
+    SELECT trueup.mark_due(ARRAY[workspace], cause, urgent, ARRAY[event_id], grace);
     SELECT * FROM trueup.workspaces WHERE workspace_id = workspace AND due_at IS NOT NULL;
 $$;
 
@@ -73,10 +73,15 @@ $$;
 
 CREATE OR REPLACE FUNCTION trueup.mark_due(w trueup.workspaces, wish trueup.inbox, grace interval)
 RETURNS trueup.workspaces LANGUAGE sql AS $$
-    SELECT trueup.write_mark(w, wish, grace);
+    SELECT trueup.write_marks(ARRAY[wish], grace);
     SELECT w;
 $$;
 
 CREATE OR REPLACE FUNCTION trueup.release(w trueup.workspaces, pause interval) RETURNS float8 LANGUAGE sql AS $$
-    SELECT wait FROM trueup.give_back(w, false, false, pause)
+    SELECT trueup.save_claims(ARRAY[back.w], ARRAY[back.q]) FROM trueup.given_back(w, false, false, pause) AS back;
+    SELECT date_part('epoch', pause);
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.store(w trueup.workspaces, said jsonb, request text) RETURNS text LANGUAGE sql AS $$
+    SELECT direction FROM trueup.synced(w, said, request) AS stored, trueup.save_claims(ARRAY[stored.w], '{}')
 $$;

@@ -108,7 +108,8 @@ async def test_a_frozen_worker_wakes_after_its_successor_stored_a_silent_cancell
     frozen.send_signal(signal.SIGSTOP)
     await stack.until(
         "SELECT count(*) = 0 FROM pg_stat_activity "
-        "WHERE datname = current_database() AND application_name = 'trueup' AND state = 'active' AND query ~ 'finish'"
+        "WHERE datname = current_database() AND application_name = 'trueup' AND state = 'active' AND query ~ 'finish' "
+        "AND wait_event IS DISTINCT FROM 'ClientRead'"
     )
     await blocker.close()
     with stack.account.quietly():

@@ -51,6 +51,12 @@ def test_a_run_prints_a_table_for_each_load():
     assert steady["trueup, in-process"]["Reads an event"] == "1.00"
 
 
+def test_the_upgrade_run_watches_both_commands(old):
+    rows = bench("upgrade", "--workspaces=1000")[0]
+    assert all(float(row["1,000 workspaces"].replace(",", "")) > 0 for row in rows.values())
+    assert len(rows) == 6
+
+
 def test_the_scale_run_counts_the_reads_of_a_scan():
     [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--in-process")
 

@@ -187,7 +187,7 @@ class Incident:
         stack = self.stack
         self.marks["key accepted"] = time.time()
         stack.faults.clear()
-        await stack.sql.execute("SELECT trueup.request_sync($1)", STUCK)
+        assert (await stack.cli("sync", STUCK, "--wait")).code == 0
         await stack.settle()
         await self.shows(
             {

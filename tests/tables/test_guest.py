@@ -13,7 +13,8 @@ import asyncpg
 import pytest
 
 from billing.settings import Settings
-from tables.database import SQL, Database
+from tables import operators
+from tables.database import SQL, Database, Transaction
 from tables.errors import DatabaseUnavailableError
 from tests.docs.markdown import ROOT
 from tests.harness import Stack, until
@@ -218,3 +219,21 @@ async def test_a_full_disk_makes_it_not_ready(stack, table):
     await stack.sql.execute("DROP FUNCTION no_room CASCADE")
     await gateway.ready()
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.events") == 0, "a probe leaves nothing behind"
+
+
+async def test_a_command_that_freezes_before_its_commit_frees_its_rows(stack, monkeypatch):
+    fetch, written, freed = Transaction.fetch, asyncio.Event(), asyncio.Event()
+
+    async def frozen(*args):
+        rows = await fetch(*args)
+        written.set()
+        await freed.wait()
+        return rows
+
+    monkeypatch.setattr(Transaction, "fetch", frozen)
+    command = asyncio.create_task(operators.mark_due(stack.db, ["w0"], urgent=True))
+    await written.wait()
+    await stack.root.execute("SET lock_timeout = '60s'; SELECT trueup.unlink_customer('w0')")
+    freed.set()
+    with pytest.raises(DatabaseUnavailableError):
+        await command

@@ -28,7 +28,7 @@ FILL = """
     SELECT 'w' || n, 'cus_w' || n, '[]', now() - CASE WHEN n <= 60 THEN interval '2 hours' ELSE '1 minute' END,
            CASE WHEN n % 2 = 0 THEN 'team' END, CASE WHEN n % 2 = 0 THEN 'subscribed' ELSE 'no_subscription' END, 1
     FROM generate_series(1, {size}) AS n;
-    SELECT trueup.mark_due('w' || n, 'webhook', n <= 5) FROM generate_series(1, 10) AS n;
+    SELECT trueup.mark_due(ARRAY['w' || n], 'webhook', n <= 5) FROM generate_series(1, 10) AS n;
     SELECT trueup.request_sync('w' || n) FROM generate_series(11, 15) AS n;
     UPDATE trueup.workspaces SET failures = 8, error_kind = 'not_found' WHERE workspace_id = 'w10';
     UPDATE trueup.workspaces SET reason = 'unknown_price' WHERE workspace_id = 'w17';
@@ -50,7 +50,7 @@ FILL = """
 # As after an import or a long outage: half of the workspaces wait for a sync, and the others are stale.
 BACKLOG = """
     UPDATE trueup.workspaces SET synced_at = synced_at - interval '2 hours';
-    SELECT trueup.mark_due(workspace_id, 'link', false) FROM trueup.workspaces
+    SELECT trueup.mark_due(array_agg(workspace_id), 'link', false) FROM trueup.workspaces
     WHERE substr(workspace_id, 2)::integer > {size} / 2;
 """
 

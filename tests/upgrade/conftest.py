@@ -29,14 +29,6 @@ APPLICATION = """
 """
 
 
-@pytest.fixture(scope="session")
-def old():
-    """Pass this as `python` to run the last release."""
-    if not release.is_in_history():
-        pytest.skip(f"this checkout does not have commit {release.COMMIT}")
-    return release.python()
-
-
 @pytest.fixture
 async def released(bare_stack, old):
     """No process is left running. `roles` has the URL of a role for each profile, and of a stranger to trueup."""

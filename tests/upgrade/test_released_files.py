@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import subprocess
 
 from benchmarks import release
 from tests.docs.markdown import ROOT
@@ -28,3 +29,9 @@ def test_released_migrations_are_unedited():
 def test_new_migrations_hold_no_functions_or_views():
     for path in MIGRATIONS[release.SCHEMA_VERSION :]:
         assert not re.search(r"(CREATE|REPLACE|ALTER|DROP) (FUNCTION|VIEW)", path.read_text()), "use tables/schema/"
+
+
+def test_changed_functions_come_with_a_new_version(old):
+    """The version is all that keeps the last release's `migrate` from putting its functions back."""
+    changed = subprocess.call(["git", "diff", "--quiet", release.COMMIT, "--", "tables/schema"], cwd=ROOT)
+    assert not changed or len(MIGRATIONS) > release.SCHEMA_VERSION, "add a migration, even an empty one"

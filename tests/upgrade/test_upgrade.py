@@ -6,6 +6,7 @@ import itertools
 import asyncpg
 import pytest
 
+from tables import migrate
 from tests.harness import reaches, until
 from tests.upgrade.conftest import CATALOGUE
 
@@ -201,3 +202,37 @@ async def test_nobody_notices_an_upgrade_under_traffic(released, old, kafka):
             await reaches(worker, "trueup_syncs_total", count + 1, outcome="changed")
     assert {delivery.status for delivery in stack.webhooks.deliveries} == {200}
     assert [await service.metric("trueup_db_errors_total") for service in (*olds, *news)] == [0] * 4
+
+
+async def test_a_call_that_is_under_way_at_the_commit_ends_well(released):
+    """Such a call goes on with its old text and the new text of what it calls, so put the old texts back for once."""
+    stack = released
+    texts = await stack.sql.fetchval(
+        "SELECT string_agg(pg_get_functiondef(oid), ';') FROM pg_proc WHERE pronamespace = 'trueup'::regnamespace "
+        "AND proname IN ('record_events', 'claim', 'finish', 'overdue', 'drain_inbox', 'link_customer', "
+        "'unlink_customer', 'entitlement')"
+    )
+    assert (await stack.cli("migrate")).code == 0
+    await stack.sql.execute(texts)
+
+    await stack.add("new")
+    await stack.sql.execute("SELECT trueup.request_sync('unpaid'), trueup.overdue(10, 10)")
+    events = [{"id": f"evt_{w}", "type": "any", "customer_id": f"cus_{w}"} for w in ("payer", "seats", "leaver")]
+    wakeups = await stack.sql.fetch("SELECT wakeup FROM trueup.record_events($1, 'webhook', '0')", events)
+    assert [row["wakeup"]["urgent"] for row in wakeups] == [True] * 3
+    await stack.sql.execute("SELECT trueup.unlink_customer('leaver')")
+    await stack.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE due_at > now()")
+    claims = await stack.sql.fetch("SELECT customer, token::text FROM trueup.claim('{payer,seats}', true, 1e6, '30s')")
+    results = [
+        {"workspace_id": customer.removeprefix("cus_"), "customer_id": customer, "token": token, "subscriptions": said}
+        for (customer, token), said in zip(claims, ([], None), strict=True)
+    ]
+    outcomes = await stack.sql.fetch("SELECT outcome FROM trueup.finish($1, '1h')", results)
+    assert [row["outcome"] for row in outcomes] == ["changed", "deferred"]
+    assert await stack.plan("payer") == ("free", "no_subscription")
+
+    await stack.sql.execute(migrate.DEFINITIONS.sql)
+    await stack.start("worker")
+    await stack.settle()
+    await stack.until("SELECT count(*) = 0 FROM trueup.queue")
+    assert await stack.plan("new") == ("team", "subscribed")
