@@ -53,19 +53,16 @@ def _or_else(problem: str) -> WrapValidator:
     return WrapValidator(check)
 
 
-def _not_starting(prefix: str, right_key: str) -> AfterValidator:
-    def strays(ids: list[str]) -> list[str]:
-        return [id_ for id_ in ids if id_.startswith(prefix)]
-
-    return _must(lambda ids: not strays(ids), lambda ids: f"{', '.join(strays(ids))} belongs under {right_key}")
-
-
-def _ungrantable(statuses: list[str]) -> str:
-    return "; ".join(
-        f"{status!r} cannot grant a plan; {_suggest(status, GRANTABLE_STATUSES)}"
-        for status in statuses
-        if status not in GRANTABLE_STATUSES
+def _each(holds: Callable[[str], bool], problem: Callable[[str], str]) -> AfterValidator:
+    """With a line for each name that fails."""
+    return _must(
+        lambda names: all(map(holds, names)),
+        lambda names: "\n".join(problem(name) for name in names if not holds(name)),
     )
+
+
+def _not_starting(prefix: str, right_key: str) -> AfterValidator:
+    return _each(lambda id_: not id_.startswith(prefix), lambda id_: f"{id_} belongs under {right_key}")
 
 
 def _whole(least: int) -> str:
@@ -87,7 +84,10 @@ _Names = Annotated[
 _Statuses = Annotated[
     _Names,
     _must(bool, lambda _: "with none, nobody could have this plan"),
-    _must(lambda statuses: not _ungrantable(statuses), _ungrantable),
+    _each(
+        lambda status: status in GRANTABLE_STATUSES,
+        lambda status: f"{status!r} cannot grant a plan; {_suggest(status, GRANTABLE_STATUSES)}",
+    ),
 ]
 _Freshness = Annotated[
     timedelta,
@@ -188,7 +188,7 @@ def parse_catalogue(text: str, source: str = "the catalogue") -> Catalogue:
     except tomllib.TOMLDecodeError as error:
         raise TrueupError(f"{source} is not valid TOML: {error}.") from None
     except ValidationError as error:
-        problems = list(map(_problem, error.errors()))
+        problems = [problem for each in error.errors() for problem in _problems(each)]
     else:
         plans = tuple(plan.named(name) for name, plan in file.plans.items())
         catalogue = Catalogue(file.freshness, plans, tuple(file.ignore))
@@ -197,11 +197,11 @@ def parse_catalogue(text: str, source: str = "the catalogue") -> Catalogue:
     raise TrueupError(f"Fix {source}:\n  " + "\n  ".join(problems))
 
 
-def _problem(error: ErrorDetails) -> str:
+def _problems(error: ErrorDetails) -> list[str]:
     place = ".".join(str(part) for part in error["loc"] if part != "[key]")
     if error["type"] in ("dict_type", "model_type"):
-        return f"{place}: {error['input']!r} is not a table; write [{place}] or {{ key = value }}"
-    return f"{place}: {error['msg'].removeprefix('Value error, ')}"
+        return [f"{place}: {error['input']!r} is not a table; write [{place}] or {{ key = value }}"]
+    return [f"{place}: {line}" for line in error["msg"].removeprefix("Value error, ").split("\n")]
 
 
 def _conflicts(catalogue: Catalogue) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """Reading and replacing the catalogue. tables/schema/05_catalogue.sql says how a change makes nobody wait."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from billing.catalogue import Catalogue, Plan
+from billing.catalogue import Catalogue
 from billing.errors import TrueupError
 from tables import preview
 from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session, Transaction
@@ -14,15 +13,8 @@ from tables.preview import Group, Guard, Preview
 PATIENCE_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class _Stored:
-    freshness: timedelta
-    plans: tuple[Plan, ...]
-    ignored: tuple[str, ...]
-
-
 async def current(db: Session) -> Catalogue | None:
-    return next((Catalogue(**vars(stored)) for stored in await db.rows(_Stored, "catalogue")), None)
+    return next(iter(await db.rows(Catalogue, "catalogue")), None)
 
 
 async def required(db: Session) -> Catalogue:

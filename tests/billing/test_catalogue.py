@@ -104,3 +104,16 @@ def test_any_toml_gives_a_usable_catalogue_or_a_message(free, team):
         return
     assert problems
     assert all(problem.startswith(("  plans.free", "  plans.team")) for problem in problems)
+
+
+def test_one_run_gives_every_problem_a_line():
+    text = GOOD.replace('"price_1"]', '"prod_1", "prod_2"]\nlimit = 1').replace("= 3", "= { per_set = 1 }")
+    with pytest.raises(TrueupError) as error:
+        parse_catalogue(text)
+    assert str(error.value).splitlines()[1:] == [
+        "  plans.free.limits.members.per_seat: it is missing; write a whole number from 1 to 1,000,000,000",
+        "  plans.free.limits.members.per_set: unknown key; did you mean per_seat?",
+        "  plans.team.prices: prod_1 belongs under products",
+        "  plans.team.prices: prod_2 belongs under products",
+        "  plans.team.limit: unknown key; did you mean limits?",
+    ]

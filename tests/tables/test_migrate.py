@@ -104,7 +104,7 @@ async def test_a_migration_behind_an_open_reader_makes_nobody_wait_and_names_it(
         "UPDATE trueup.definitions SET checksum = 'of another build'"
     )
     reader, inserter = await stack.connect(f"{stack.url}?application_name=report"), await stack.connect()
-    await reader.execute("BEGIN; SELECT FROM trueup.entitlements")
+    await reader.execute("BEGIN; SELECT trueup.entitlement(1)")
     await inserter.execute("SET lock_timeout = '1s'")
     named = f"process {reader.get_server_pid()} (role trueup, application report, in a transaction for"
 
