@@ -1,6 +1,7 @@
 """`make chaos`. See docs/reliability.md."""
 
 import shutil
+import signal
 import statistics
 import tempfile
 import textwrap
@@ -18,7 +19,8 @@ from tests.chaos.checker import RULES
 from tests.chaos.faults import FAULTS
 from tests.chaos.removals import REMOVALS
 from tests.chaos.run import run_seed
-from trueup.local.stack import local_servers
+from tests.servers.killable import Kafka, Postgres
+from trueup.local.stack import Servers
 
 _EXAMPLES = 2
 
@@ -40,8 +42,14 @@ def main(seeds, first_seed, events, faults, remove, time_takeover, keep):
         raise click.UsageError("--takeover has one fault and every safeguard. Leave out --fault and --remove.")
     chosen = range(first_seed, first_seed + (seeds or (3 if time_takeover else 20)))
     logs = Path(tempfile.mkdtemp(prefix="trueup-chaos-"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with local_servers(None, kafka=True) as servers:
+        with (
+            tempfile.TemporaryDirectory(prefix="trueup-") as data,
+            Postgres(Path(data, "postgres")) as postgres,
+            Kafka(Path(data, "kafka")) as kafka,
+        ):
+            servers = Servers(Path(data), postgres, kafka)
             if time_takeover:
                 passed = _time_takeovers(servers, logs, chosen, keep)
             else:

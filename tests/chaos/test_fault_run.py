@@ -1,10 +1,14 @@
 """Short fault runs. They crash the session's servers, and leave them running again."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.chaos import takeover
 from tests.chaos.faults import FAULTS
 from tests.chaos.run import run_seed
+from tests.docs.markdown import ROOT
 
 
 async def test_every_fault_and_no_violation(postgres, kafka, tmp_path):
@@ -12,6 +16,13 @@ async def test_every_fault_and_no_violation(postgres, kafka, tmp_path):
     assert outcome.violations == [], f"the logs are in {tmp_path}"
     assert outcome.gaps == []
     assert set(outcome.faults) == set(FAULTS)
+
+
+def test_the_command_can_crash_its_own_servers():
+    options = ["--seeds=1", "--events=500", "--fault=crash_postgres", "--fault=crash_kafka"]
+    ran = subprocess.run([sys.executable, "-m", "tests.chaos", *options], cwd=ROOT, capture_output=True, text=True)
+    assert "crash_kafka 1, crash_postgres 1" in ran.stdout, ran.stderr
+    assert "VIOLATED" not in ran.stdout
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ from tests.kafka.support import (
 
 
 @pytest.fixture
-def stack(stack, kafka):
+async def stack(stack, kafka):
+    await stack.admit_gateways()
     stack.use_kafka(kafka)
     stack.settings |= {
         "KAFKA_BOOTSTRAP_SERVERS": kafka.secure_bootstrap_servers,
