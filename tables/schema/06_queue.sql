@@ -8,8 +8,10 @@ LANGUAGE sql IMMUTABLE RETURN priority <= {{URGENT}};
 -- depend on claims, so work that is interrupted keeps its place.
 --
 -- `head_start` is for a caller who will wake the workspace itself: the timer steps in only after that long.
+-- `unanswered` is the row of urgent work that is still waiting, whose time and count a further mark must not reset.
 CREATE OR REPLACE FUNCTION trueup.place(
-    w trueup.workspaces, urgent boolean, head_start interval DEFAULT '0', retry_at timestamptz DEFAULT NULL
+    w trueup.workspaces, urgent boolean, head_start interval DEFAULT '0', retry_at timestamptz DEFAULT NULL,
+    unanswered trueup.queue DEFAULT NULL
 ) RETURNS SETOF trueup.queue LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT
         w.workspace_id,
@@ -21,12 +23,12 @@ CREATE OR REPLACE FUNCTION trueup.place(
         END::smallint,
         CASE WHEN w.plan IS NOT NULL THEN w.synced_at END,
         coalesce(w.pending_since, w.due_at),
-        CASE
+        least(unanswered.wake_at, CASE
             WHEN w.lease_until > statement_timestamp() THEN w.lease_until
             WHEN urgent OR head_start > '0' OR w.due_at > statement_timestamp()
                 THEN greatest(w.due_at, statement_timestamp()) + head_start
-        END,
-        0,
+        END),
+        coalesce(unanswered.wakeups, 0),
         retry_at
 $$;
 
@@ -52,6 +54,7 @@ BEGIN
     WITH judged AS MATERIALIZED (
         SELECT
             mark.*, due.at AS due_at, q.retry_at, was.urgent AS was_urgent,
+            CASE WHEN was.urgent AND due.at = w.due_at THEN q END AS unanswered,
             w.due_at IS NULL OR (mark.urgent AND NOT was.urgent) AS takes_over,
             -- In a burst of events, a worker has the work already or is about to. Should it fail, wake_at stands.
             mark.event_id IS NOT NULL AND was.urgent AND due.at = w.due_at
@@ -76,10 +79,10 @@ BEGIN
             event_id = coalesce(j.event_id, w.event_id),
             pending_since = CASE WHEN takes_over THEN j.at ELSE w.pending_since END
         FROM judged AS j WHERE w.workspace_id = j.workspace_id
-        RETURNING w, was_urgent OR j.urgent AS urgent, retry_at, is_in_hand
+        RETURNING w, was_urgent OR j.urgent AS urgent, retry_at, unanswered, is_in_hand
     )
     SELECT array_agg(ROW(p.*)::trueup.queue) INTO places
-    FROM marked, trueup.place(marked.w, urgent, head_start, marked.retry_at) AS p
+    FROM marked, trueup.place(marked.w, urgent, head_start, marked.retry_at, unanswered) AS p
     WHERE is_in_hand IS NOT TRUE;
     PERFORM trueup.enqueue(places);
     RETURN places;

@@ -101,6 +101,10 @@ def gaps(counts, struck, events, faults, removed=None):
     ]
 
 
+def _is_a_scan_page(request):
+    return request.customer is None and request.query.get("limit") == "100"
+
+
 class _Run:
     def __init__(self, cluster, seed, events, faults):
         self._cluster = cluster
@@ -139,6 +143,7 @@ class _Run:
             await asyncio.wait([tasks.create_task(self._strike(lane)) for lane in LANES])
             while len(self._cluster.account.events) < self._events:
                 await asyncio.sleep(0.05)
+            await self._let_the_sweep_work()
             await self._expect(self._timers_have_worked, "a sweep, a scan and a catch-up to do some work")
             self._over = True
 
@@ -183,6 +188,16 @@ class _Run:
             await fault(self._cluster, self._chance(f"{fault.__name__} {self.struck[fault.__name__]}"))
             print(f"{time.time():.3f} {fault.__name__} ends", file=log)
         self.struck[fault.__name__] += 1
+
+    async def _let_the_sweep_work(self):
+        """Scans that nothing has disturbed keep every idle row too fresh for the sweep, so hold them up if need be."""
+        stall = self._cluster.faults.stall(None, path="/v1/subscriptions", when=_is_a_scan_page)
+
+        async def has_worked():
+            return (await insist(lambda: recording.repairs(self._cluster)))["syncs by sweep"]
+
+        await self._expect(has_worked, "a sweep to do some work")
+        stall.release()
 
     async def _timers_have_worked(self):
         done = await insist(lambda: recording.repairs(self._cluster))

@@ -41,11 +41,11 @@ async def relink(stack):
     await stack.sql.execute("SELECT trueup.link_customer('w', 'cus_' || md5('w')); SELECT trueup.drain_inbox(10)")
 
 
-async def event(stack):
+async def event(stack, head_start=0):
     news = events.Event(
         f"evt_{uuid4().hex}", "customer.subscription.updated", None, (await stack.row("w"))["customer_id"]
     )
-    await events.accept(stack.db, [news], "webhook", 0)
+    await events.accept(stack.db, [news], "webhook", head_start)
 
 
 async def by_hand(stack):
@@ -111,3 +111,13 @@ async def test_a_row_that_was_deleted_by_hand_is_not_woken(stack):
     await stack.sql.execute("DELETE FROM trueup.workspaces; UPDATE trueup.queue SET wake_at = now()")
     assert await queue.tick(stack.db, 200, 40) == []
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.queue") == 0
+
+
+async def test_further_events_do_not_hide_that_nobody_answers(stack):
+    """Else a busy workspace whose partition has stalled would never get the repeat that goes round the topic."""
+    await stack.sql.execute("UPDATE trueup.workspaces SET paced_until = NULL")
+    await event(stack)
+    for repeats in range(3):
+        await stack.sql.execute("UPDATE trueup.queue SET wake_at = now()")
+        await event(stack, head_start=600)
+        assert [wakeup.repeats for wakeup in await queue.tick(stack.db, 200, 40)] == [repeats]
