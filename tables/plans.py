@@ -1,4 +1,4 @@
-"""Reading and replacing the catalogue. tables/schema/05_catalogue.sql says how a change makes nobody wait."""
+"""Reading and replacing the catalogue. tables/schema/24_moves.sql says how a change makes nobody wait."""
 
 from collections.abc import Callable
 from datetime import datetime

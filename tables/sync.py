@@ -1,4 +1,4 @@
-"""The claim and the fenced write. The rules themselves are in tables/schema/10_sync.sql."""
+"""The claim and the fenced write. The rules themselves are in tables/schema/34_sync.sql."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
