@@ -110,7 +110,8 @@ class Reconciler:
                 reading = await self._reader.read_customer(
                     claim.customer_id, claim.expects_subscriptions, self._budget.book
                 )
-            result.subscriptions, result.request_id = reading.subscriptions, reading.request_id
+            result.subscriptions, result.dates = reading.subscriptions, reading.dates
+            result.request_id = reading.request_id
         except (ReadError, TimeoutError) as cause:
             error = cause if isinstance(cause, ReadError) else ReadError("timeout", f"no answer in {deadline:.3g} s")
             result.error_kind, result.error, result.request_id = error.kind, str(error), error.request_id

@@ -8,7 +8,7 @@ import structlog
 from agents.budget import Budget
 from billing.errors import TrueupError
 from billing.reader import ReadError, StripeReader
-from billing.subscriptions import ENDED
+from billing.subscriptions import ENDED, Subscription
 from tables import scan
 from tables.database import Database
 from tables.scan import Range
@@ -62,17 +62,17 @@ class AccountScan:
             )
             part.cursor = page.data[-1].id if page.has_more else None
             split_at = None
-            if page.has_more:
-                newest = newest if pages else page.data[0].created
+            if page.has_more and (times := [s.created for s in page.data if isinstance(s, Subscription)]):
+                newest = newest if pages else times[0]
                 pages += 1
                 if pages == _PAGES_BEFORE_SPLIT:
                     pages = 0
                     if self._open_ranges < _PARALLEL_RANGES:
-                        split_at = _split_point(part.since, page.data[-1].created, newest)
+                        split_at = _split_point(part.since, times[-1], newest)
             if split_at is not None:
                 part.since = split_at
                 self._open_ranges += 1
-            living = [s for s in page.data if s.status not in ENDED]
+            living = [s for s in page.data if not isinstance(s, Subscription) or s.status not in ENDED]
             for older in await scan.save_page(self._db, run, part, living, split_at):
                 tasks.create_task(self._list(run, older, tasks))
             if not page.has_more:

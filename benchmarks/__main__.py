@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import machine, report, scale, upgrade
+from benchmarks import machine, reads, report, scale, upgrade
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -128,6 +128,15 @@ def upgrading(sizes: tuple[int, ...]) -> None:
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         results = {size: uvloop.run(upgrade.measure(folder, size)) for size in sorted(set(sizes))}
     click.echo(upgrade.section(results))
+
+
+@main.command("reads")
+@_sizes_option
+def reading(sizes: tuple[int, ...]) -> None:
+    """Measure reads of entitlements beside the last release's."""
+    with _bench_room(kafka=False, peers=[]) as (folder, _):
+        results = {size: uvloop.run(reads.measure(folder, size)) for size in sorted(set(sizes))}
+    click.echo(reads.section(results))
 
 
 if __name__ == "__main__":

@@ -130,20 +130,20 @@ def check(holds: object, problem: str) -> None:
         raise TrueupError(f"{problem}, so its figure would mean nothing. Fix trueup or the benchmark.")
 
 
-async def _ms(sql: asyncpg.Connection, query: str, *args: object) -> float:
+async def milliseconds(sql: asyncpg.Connection, query: str, *args: object) -> float:
     began = time.perf_counter()
     await sql.fetch(query, *args)
     return (time.perf_counter() - began) * 1000
 
 
 async def _median_ms(sql: asyncpg.Connection, query: str, calls: Sequence[tuple[object, ...]]) -> float:
-    return median([await _ms(sql, query, *args) for args in calls])
+    return median([await milliseconds(sql, query, *args) for args in calls])
 
 
 async def _full_sweep_ms(sql: asyncpg.Connection, size: int) -> float:
     """With every workspace stale."""
     await sql.execute("BEGIN")
-    took = await _ms(sql, SQL["sweep"], timedelta(0), _SWEEP_CAP)
+    took = await milliseconds(sql, SQL["sweep"], timedelta(0), _SWEEP_CAP)
     asked = await sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE due_at IS NOT NULL")
     await sql.execute("ROLLBACK")
     check(asked == min(size, _SWEEP_CAP), f"The sweep asked for {asked} syncs")
@@ -173,7 +173,7 @@ async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -
         for name, taken in times.items():
             # Drawn for each table, so that no insert finds its plan and guard row warmed by the one before.
             workspace = f"workspace_{chance.randrange(owners)}"
-            taken.append(await _ms(sql, f"INSERT INTO {name} (workspace_id) VALUES ($1)", workspace))
+            taken.append(await milliseconds(sql, f"INSERT INTO {name} (workspace_id) VALUES ($1)", workspace))
     for name in ("guarded", "covered"):
         refusal = None
         try:

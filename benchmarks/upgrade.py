@@ -31,7 +31,7 @@ class Disturbance:
     sync_ms: float
 
 
-class _Released(Filled):
+class Released(Filled):
     async def install(self) -> None:
         # With no account scan, so that what is measured is the command alone.
         self.settings |= {"DATABASE_URL": self.postgres.url, "TRUEUP_SCAN_SECONDS": 0, **sandbox_settings(self.sandbox)}
@@ -47,7 +47,7 @@ class _Released(Filled):
 
 async def measure(folder: Path, size: int) -> tuple[Disturbance, Disturbance]:
     click.echo(f"{size:,} workspaces: filling...", err=True)
-    async with _Released(folder / f"upgrade-{size}", size, None, **LIFTED_BUDGET) as system:
+    async with Released(folder / f"upgrade-{size}", size, None, **LIFTED_BUDGET) as system:
         service = Service("run", system.settings, system.folder / "run.log", release.python())
         system.processes.append(service)
         await service.ready()

@@ -1,26 +1,84 @@
-"""The plan catalogue, as the rest of trueup sees it."""
+"""The plan catalogue, as the rest of trueup sees it. Postgres stores it in this shape, as `to_json` gives it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any, Self
+
+import orjson
+
+# The largest whole number that JSON carries exactly in every language. Postgres is given these two as well.
+MOST = 2**53 - 1
+RESETS = ("day", "month", "billing_month", "billing_period", "never")
+KINDS = ("limits", "quotas", "features")
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
-class Plan:
-    name: str
-    prices: tuple[str, ...]
-    products: tuple[str, ...]
-    statuses: tuple[str, ...]
-    limits: dict[str, int | None]  # None is unlimited
-    per_seat: dict[str, int]  # added to the limit for each seat
+class Quota:
+    included: int | None  # None is unlimited
+    stop_at: int | None  # None never refuses
+    resets: str | None = None  # If not as its meter says.
 
-    def describe_limit(self, resource: str) -> str:
-        count = self.limits[resource]
-        if resource in self.per_seat:
-            return f"{self.per_seat[resource]} a seat" + (f" plus {count}" if count else "")
-        return "unlimited" if count is None else str(count)
+    def __str__(self) -> str:
+        stop = (
+            "" if self.stop_at == self.included else ", soft" if self.stop_at is None else f", stop at {self.stop_at}"
+        )
+        return describe(self.included) + stop + (f", resets: {self.resets}" if self.resets else "")
+
+
+@dataclass(frozen=True)
+class Meter:
+    """How a quota is counted, on every plan."""
+
+    resets: str
+    warn_at: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values:
+    """What a plan has, what a `when` replaces, or what an add-on brings."""
+
+    limits: dict[str, int | None] = field(default_factory=dict)  # None is unlimited
+    per_seat: dict[str, int] = field(default_factory=dict)  # Added to the limit for each seat. A `when` may say 0.
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    features: dict[str, Any] = field(default_factory=dict)  # None is an unlimited number
+
+    def kinds(self) -> dict[str, str]:
+        """Each name, in the order in which to show them, with the key that it stands under."""
+        return {name: kind for kind in KINDS for name in sorted(getattr(self, kind))}
+
+    def describe(self, name: str) -> str | None:
+        if name in self.quotas:
+            return str(self.quotas[name])
+        if self.per_seat.get(name):
+            return f"{self.per_seat[name]} a seat" + (f" plus {self.limits[name]}" if self.limits[name] else "")
+        values = self.features | self.limits
+        return describe(values[name]) if name in values else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer(Values):
+    """Something that Stripe sells."""
+
+    name: str
+    prices: tuple[str, ...] = ()
+    products: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Offer):
+    statuses: tuple[str, ...]
+    trial: timedelta | None = None
+    grace: timedelta | None = None
+    when: dict[str, Values] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Addon(Offer):
+    plans: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -28,6 +86,35 @@ class Catalogue:
     freshness: timedelta
     plans: tuple[Plan, ...]  # lowest first; the first is the one without payment
     ignored: tuple[str, ...] = ()
+    addons: tuple[Addon, ...] = ()
+    quotas: dict[str, Meter] = field(default_factory=dict)
+
+    @property
+    def offers(self) -> tuple[Offer, ...]:
+        return (*self.plans, *self.addons)
+
+    def layers(self) -> Iterator[tuple[str, Values]]:
+        """Every set of values, with its place in the file."""
+        for plan in self.plans:
+            yield f"plans.{plan.name}", plan
+            yield from ((f"plans.{plan.name}.when.{state}", values) for state, values in plan.when.items())
+        yield from ((f"addons.{addon.name}", addon) for addon in self.addons)
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(self, default=lambda time: int(time.total_seconds()), option=orjson.OPT_SORT_KEYS)
+
+    def is_same(self, other: Self | None) -> bool:
+        """To Python's ==, a feature that is true is the same as one that is 1."""
+        return other is not None and self.to_json() == other.to_json()
+
+
+def feature_type(value: object) -> str:
+    names = {bool: "boolean", str: "string", list: "list", dict: "table"}
+    return names.get(type(value), "number")
+
+
+def describe(value: object) -> str:
+    return "unlimited" if value is None else orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
 
 
 def parse_duration(text: object) -> timedelta | None:
@@ -35,7 +122,7 @@ def parse_duration(text: object) -> timedelta | None:
     return timedelta(seconds=int(match[1]) * _UNITS[match[2]]) if match else None
 
 
-def format_duration(duration: timedelta) -> str:
+def format_duration(duration: timedelta, units: str = "hms") -> str:
     seconds = int(duration.total_seconds())
-    unit = next(unit for unit in "hms" if seconds % _UNITS[unit] == 0)
+    unit = next(unit for unit in units if seconds % _UNITS[unit] == 0)
     return f"{seconds // _UNITS[unit]}{unit}"

@@ -1,133 +1,81 @@
-"""The plan catalogue's file: reading it, and saying exactly what is wrong with it."""
+"""The plan catalogue's file: its keys and their forms. trueup.read_value takes the same forms for an adjustment."""
 
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
-from difflib import get_close_matches
-from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    Field,
-    ModelWrapValidatorHandler,
-    PlainValidator,
-    TypeAdapter,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
-from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationError, WrapValidator
 
-from billing.catalogue import Catalogue, Plan, parse_duration
+from billing.catalogue import MOST, RESETS, Addon, Catalogue, Meter, Plan, Quota, Values, parse_duration
+from billing.catalogue_rules import conflicts
 from billing.errors import TrueupError
+from billing.forms import Table, each, must, one_of, or_else, problems, suggest
+from billing.subscriptions import ENDED
 
 MAX_BYTES = 1 << 20
 # Ended subscriptions can never grant: the account scan does not list them.
 GRANTABLE_STATUSES = ("active", "trialing", "past_due", "unpaid", "paused", "incomplete")
+STATES = (*GRANTABLE_STATUSES, *sorted(ENDED), "collection_paused")
 
-_MAX_LIMIT = 10**9
-
-
-def _must(holds: Callable[[Any], object], problem: Callable[[Any], str]) -> AfterValidator:
-    def check(value: Any) -> Any:
-        if not holds(value):
-            raise ValueError(problem(value))
-        return value
-
-    return AfterValidator(check)
-
-
-def _or_else(problem: str) -> WrapValidator:
-    """Puts our words in place of pydantic's, for the checks that stand before this one."""
-
-    def check(value: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(value)
-        except ValidationError:
-            raise ValueError(problem.replace("VALUE", repr(value), 1)) from None
-
-    return WrapValidator(check)
-
-
-def _each(holds: Callable[[str], bool], problem: Callable[[str], str]) -> AfterValidator:
-    """With a line for each name that fails."""
-    return _must(
-        lambda names: all(map(holds, names)),
-        lambda names: "\n".join(problem(name) for name in names if not holds(name)),
-    )
+_FEATURE_DEPTH = 8
 
 
 def _not_starting(prefix: str, right_key: str) -> AfterValidator:
-    return _each(lambda id_: not id_.startswith(prefix), lambda id_: f"{id_} belongs under {right_key}")
+    return each(lambda id_: not id_.startswith(prefix), lambda id_: f"{id_} belongs under {right_key}")
 
 
 def _whole(least: int) -> str:
-    return f"write a whole number from {least} to {_MAX_LIMIT:,}"
+    return f"write a whole number from {least} to {MOST:,}"
 
 
 _Name = Annotated[
     str,
-    _must(
+    must(
         re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}").fullmatch,
         lambda _: "use 1 to 40 letters, digits, - and _ in a name",
     ),
 ]
 _Names = Annotated[
-    list[Annotated[str, _must(lambda text: text.isprintable() and text.strip(), repr), AfterValidator(str.strip)]],
-    _or_else('VALUE is not a list of names; write ["first", "second"]'),
+    list[Annotated[str, must(lambda text: text.isprintable() and text.strip(), repr), AfterValidator(str.strip)]],
+    or_else('VALUE is not a list of names; write ["first", "second"]'),
     AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
 _Statuses = Annotated[
     _Names,
-    _must(bool, lambda _: "with none, nobody could have this plan"),
-    _each(
+    must(bool, lambda _: "with none, nobody could have this plan"),
+    each(
         lambda status: status in GRANTABLE_STATUSES,
-        lambda status: f"{status!r} cannot grant a plan; {_suggest(status, GRANTABLE_STATUSES)}",
+        lambda status: f"{status!r} cannot grant a plan; {suggest(status, GRANTABLE_STATUSES)}",
     ),
 ]
-_Freshness = Annotated[
+_TimeOrZero = Annotated[
     timedelta,
-    Field(gt=timedelta(0), le=timedelta(days=3650)),
+    Field(le=timedelta(days=3650)),
     WrapValidator(lambda text, handler: handler(parse_duration(text))),
-    _or_else('VALUE is not a time from "1s" to "3650d", such as "72h"'),
+    or_else('VALUE is not a time of up to "3650d", such as "7d"'),
 ]
-_Count = Annotated[int, Field(strict=True, ge=0, le=_MAX_LIMIT)]
-_PLAIN_LIMIT: TypeAdapter[int | str] = TypeAdapter(
+_Time = Annotated[_TimeOrZero, must(bool, repr), or_else('VALUE is not a time from "1s" to "3650d", such as "72h"')]
+_Count = Annotated[int, Field(strict=True, ge=0, le=MOST)]
+_Unlimited = Annotated[Literal["unlimited"], AfterValidator(lambda _: None)]
+_Amount = Annotated[_Count | _Unlimited, or_else(f'VALUE is not allowed; {_whole(0)} or "unlimited"')]
+_Resets = Annotated[str, one_of(RESETS)]
+_PLAIN_LIMIT: TypeAdapter[Any] = TypeAdapter(
     Annotated[
-        _Count | Literal["unlimited", "seats"],
-        _or_else(f'VALUE is not allowed; {_whole(0)}, "unlimited", "seats" or {{ per_seat = N }}'),
+        _Amount | Literal["seats"],
+        or_else(f'VALUE is not allowed; {_whole(0)}, "unlimited", "seats" or {{ per_seat = N }}'),
     ]
+)
+_PLAIN_QUOTA: TypeAdapter[Any] = TypeAdapter(
+    Annotated[_Amount, or_else(f'VALUE is not allowed; {_whole(0)}, "unlimited" or {{ included = N }}')]
 )
 
 
-class _Table(BaseModel, extra="forbid", strict=True):
-    @model_validator(mode="wrap")
-    @classmethod
-    def _advise_on_keys(cls, written: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
-        """Only the table itself knows which keys it has."""
-        try:
-            return handler(written)
-        except ValidationError as error:
-            raise ValidationError.from_exception_data(cls.__name__, list(map(cls._reword, error.errors()))) from None
-
-    @classmethod
-    def _reword(cls, error: ErrorDetails) -> InitErrorDetails:
-        words, (*within, key) = error["msg"], error["loc"] or ("",)
-        if error["type"] == "extra_forbidden" and not within:
-            words = f"unknown key; {_suggest(str(key), cls.model_fields)}"
-        elif error["type"] == "missing" and not within:
-            words = f"it is missing; {cls.model_fields[str(key)].description}"
-        reworded = PydanticCustomError(error["type"], "{words}", {"words": words})
-        return {"type": reworded, "loc": error["loc"], "input": error["input"]}
-
-
-class _BySeat(_Table):
-    per_seat: Annotated[_Count, Field(ge=1, description=_whole(1)), _or_else(f"VALUE is not allowed; {_whole(1)}")]
-    base: Annotated[_Count, _or_else(f"VALUE is not allowed; {_whole(0)}")] = 0
+class _BySeat(Table):
+    per_seat: Annotated[_Count, Field(ge=1, description=_whole(1)), or_else(f"VALUE is not allowed; {_whole(1)}")]
+    base: Annotated[_Count, or_else(f"VALUE is not allowed; {_whole(0)}")] = 0
 
 
 class _Limit(NamedTuple):
@@ -139,34 +87,146 @@ def _limit(written: object) -> _Limit:
     if isinstance(written, dict):
         return _Limit(**dict(_BySeat.model_validate(written)))
     plain = _PLAIN_LIMIT.validate_python(written)
-    return _Limit(plain) if isinstance(plain, int) else {"unlimited": _Limit(None), "seats": _Limit(0, 1)}[plain]
+    return _Limit(0, 1) if plain == "seats" else _Limit(plain)
 
 
-class _Plan(_Table):
-    prices: Annotated[_Names, _not_starting("prod_", "products")] = []
-    products: Annotated[_Names, _not_starting("price_", "prices")] = []
-    statuses: _Statuses = ["active", "trialing"]
+class _Quota(Table):
+    included: Annotated[_Amount, Field(description=_whole(0))]
+    stop_at: _Amount | None = None
+    resets: _Resets | None = None
+
+
+def _quota(written: object) -> Quota:
+    if not isinstance(written, dict):
+        amount = _PLAIN_QUOTA.validate_python(written)
+        return Quota(amount, amount)
+    quota = Quota(**dict(_Quota.model_validate(written)))
+    if quota.stop_at is not None and (quota.included is None or quota.stop_at < quota.included):
+        raise ValueError("stop_at is below included; raise it, or leave it out for a quota that never refuses")
+    return quota
+
+
+def _feature(written: object, depth: int = 0) -> Any:
+    """What JSON and Postgres give back unchanged."""
+    match written:
+        case bool():
+            return written
+        case str() if "\0" not in written:
+            return written
+        case int() | float() if abs(written) <= MOST:
+            return int(written) if written == int(written) else written
+        case list() | dict() if depth == _FEATURE_DEPTH:
+            raise ValueError(f"it nests more than {_FEATURE_DEPTH} deep; flatten it")
+        case list():
+            return [_feature(item, depth + 1) for item in written]
+        case dict():
+            return {_feature(key): _feature(item, depth + 1) for key, item in written.items()}
+    raise ValueError(f'{written!r} is not allowed; write a boolean, a number, "unlimited", a string, a list or a table')
+
+
+class _Values(Table):
     limits: dict[_Name, Annotated[_Limit, PlainValidator(_limit)]] = {}
+    quotas: dict[_Name, Annotated[Quota, PlainValidator(_quota)]] = {}
+    features: dict[_Name, Annotated[Any, PlainValidator(lambda written: _feature(written))]] = {}
 
-    def named(self, name: str) -> Plan:
-        return Plan(
-            name,
-            tuple(self.prices),
-            tuple(self.products),
-            tuple(self.statuses),
-            limits={resource: limit.base for resource, limit in self.limits.items()},
-            per_seat={resource: limit.per_seat for resource, limit in self.limits.items() if limit.per_seat},
+    def over(self, earlier: "_Values") -> Self:
+        return self.model_copy(
+            update={kind: getattr(earlier, kind) | getattr(self, kind) for kind in _Values.model_fields}
         )
 
+    def values(self, *, replacing: bool = False) -> dict[str, Any]:
+        return {
+            "limits": {name: limit.base for name, limit in self.limits.items()},
+            "per_seat": {name: limit.per_seat for name, limit in self.limits.items() if limit.per_seat or replacing},
+            "quotas": self.quotas,
+            "features": dict(self.features),
+        }
 
-class _File(_Table):
-    freshness: _Freshness = timedelta(hours=72)
+
+class _Offer(_Values):
+    prices: Annotated[_Names, _not_starting("prod_", "products")] = []
+    products: Annotated[_Names, _not_starting("price_", "prices")] = []
+
+    def offer(self, name: str) -> dict[str, Any]:
+        return {"name": name, "prices": tuple(self.prices), "products": tuple(self.products), **self.values()}
+
+
+class _Plan(_Offer):
+    extends: _Name | None = None
+    statuses: _Statuses = ["active", "trialing"]
+    trial: _Time | None = None
+    grace: _TimeOrZero | None = None
+    when: dict[Annotated[str, one_of(STATES)], _Values] = {}
+
+    def extending(self, earlier: Self) -> Self:
+        """Its own word on `past_due`, be that a grace or a status, puts the earlier plan's aside."""
+        plan, written = self.over(earlier), self.model_fields_set
+        if "statuses" not in written:
+            plan.statuses = [status for status in earlier.statuses if status != "past_due" or not self.grace]
+        if "grace" not in written and "past_due" not in plan.statuses:
+            plan.grace = earlier.grace
+        plan.when = earlier.when | {state: own.over(earlier.when.get(state, own)) for state, own in self.when.items()}
+        return plan
+
+    def named(self, name: str) -> Plan:
+        when = {state: Values(**values.values(replacing=True)) for state, values in self.when.items()}
+        statuses = tuple(self.statuses)
+        return Plan(**self.offer(name), statuses=statuses, trial=self.trial, grace=self.grace or None, when=when)
+
+
+class _Addon(_Offer):
+    plans: Annotated[_Names, must(bool, lambda _: "with none, it would never count")] = []
+
+
+class _Meter(Table):
+    resets: Annotated[_Resets, Field(description=f"use one of {', '.join(RESETS)}")]
+    warn_at: Annotated[
+        list[Annotated[int, Field(ge=1, le=10_000)]],
+        or_else("VALUE is not a list of percentages from 1 to 10,000, such as [80, 100]"),
+    ] = []
+
+
+class _File(Table):
+    freshness: _Time = timedelta(hours=72)
     ignore: _Names = []
+    quotas: dict[_Name, _Meter] = {}
     plans: Annotated[
         dict[_Name, _Plan],
-        _must(bool, lambda _: "there are none; start with [plans.free], the plan without payment"),
+        must(bool, lambda _: "there are none; start with [plans.free], the plan without payment"),
         Field(validate_default=True),
     ] = {}
+    addons: dict[_Name, _Addon] = {}
+
+    def loose_ends(self) -> Iterator[str]:
+        earlier: list[str] = []
+        for name, plan in self.plans.items():
+            if plan.extends and plan.extends not in earlier:
+                advice = suggest(plan.extends, earlier, "list plans lowest first, and extend one that stands above")
+                yield f"plans.{name}.extends: no earlier plan is called {plan.extends}; {advice}"
+            earlier.append(name)
+
+    def catalogue(self) -> Catalogue:
+        whole: dict[str, _Plan] = {}
+        plans: list[Plan] = []
+        for name, written in self.plans.items():
+            plan = written.extending(whole[written.extends]) if written.extends else written
+            # The first plan's `when` is for those who have stopped paying, and must not reach a payer in grace.
+            whole[name] = plan if plans else plan.model_copy(update={"when": {}})
+            plans.append(plan.named(name))
+        paid = list(self.plans)[1:]
+        addons = (Addon(**addon.offer(name), plans=tuple(addon.plans or paid)) for name, addon in self.addons.items())
+        meters = {name: Meter(meter.resets, tuple(sorted({*meter.warn_at}))) for name, meter in self.quotas.items()}
+        catalogue = Catalogue(self.freshness, tuple(plans), tuple(self.ignore), tuple(addons), meters)
+        _read_unlimited(catalogue)
+        return catalogue
+
+
+def _read_unlimited(catalogue: Catalogue) -> None:
+    """The word is a number, unless the feature is some other string elsewhere."""
+    tables = [values.features for _, values in catalogue.layers()]
+    strings = {name for table in tables for name, v in table.items() if isinstance(v, str) and v != "unlimited"}
+    for table in tables:
+        table |= {name: None for name, value in table.items() if value == "unlimited" and name not in strings}
 
 
 def read_catalogue(path: Path) -> Catalogue:
@@ -185,48 +245,25 @@ def read_catalogue(path: Path) -> Catalogue:
 def parse_catalogue(text: str, source: str = "the catalogue") -> Catalogue:
     try:
         file = _File.model_validate(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TrueupError(f"{source} is not valid TOML: {error}.") from None
     except ValidationError as error:
-        problems = [problem for each in error.errors() for problem in _problems(each)]
+        faults = problems(error)
     else:
-        plans = tuple(plan.named(name) for name, plan in file.plans.items())
-        catalogue = Catalogue(file.freshness, plans, tuple(file.ignore))
-        if not (problems := list(_conflicts(catalogue))):
-            return catalogue
-    raise TrueupError(f"Fix {source}:\n  " + "\n  ".join(problems))
+        if not (faults := list(file.loose_ends())):
+            catalogue = file.catalogue()
+            if not (faults := list(conflicts(catalogue))):
+                return catalogue
+    raise TrueupError(f"Fix {source}:\n  " + "\n  ".join(faults))
 
 
-def _problems(error: ErrorDetails) -> list[str]:
-    place = ".".join(str(part) for part in error["loc"] if part != "[key]")
-    if error["type"] in ("dict_type", "model_type"):
-        return [f"{place}: {error['input']!r} is not a table; write [{place}] or {{ key = value }}"]
-    return [f"{place}: {line}" for line in error["msg"].removeprefix("Value error, ").split("\n")]
-
-
-def _conflicts(catalogue: Catalogue) -> Iterator[str]:
-    base, *paid = catalogue.plans
-    if base.prices or base.products or base.per_seat:
-        yield (
-            f"plans.{base.name}: the first plan is the one without payment, so it has no prices, products or seats; "
-            "list plans lowest first"
-        )
-    for plan in paid:
-        # An omitted limit could only mean "unlimited" or "none", and a misspelt one would then go unnoticed.
-        for resource in sorted(plan.limits.keys() - base.limits.keys()):
-            close = get_close_matches(resource, base.limits.keys() - plan.limits.keys(), 1)
-            advice = f"did you mean {close[0]}?" if close else "every plan lists the same resources"
-            yield f"plans.{plan.name}.limits.{resource}: plans.{base.name} has no such limit; {advice}"
-        for resource in sorted(base.limits.keys() - plan.limits.keys()):
-            yield f'plans.{plan.name}.limits: {resource} is missing; give a number or "unlimited"'
-        for id_ in sorted({*plan.prices, *plan.products} & set(catalogue.ignored)):
-            yield f"ignore: {id_} is also in plans.{plan.name}; remove one"
-    for low, high in combinations(paid, 2):
-        if set(low.statuses) & set(high.statuses):
-            for id_ in sorted({*low.prices, *low.products} & {*high.prices, *high.products}):
-                yield f"plans.{high.name}: {id_} is also in plans.{low.name}, for the same status; remove one"
-
-
-def _suggest(word: str, known: Collection[str]) -> str:
-    close = get_close_matches(word.lower(), known, 1)
-    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+def parse_value(text: str) -> object:
+    """One value, for an adjustment. A word needs no quotes."""
+    try:
+        return _feature(tomllib.loads(f"value = {text}")["value"])
+    except tomllib.TOMLDecodeError as error:
+        if text.startswith(("[", "{", '"', "'")):
+            raise TrueupError(f"{text} is not valid TOML: {error}. Write it as the catalogue would.") from None
+        return text
+    except ValueError as error:
+        raise TrueupError(f"{error}.") from None

@@ -10,6 +10,7 @@ ERROR_ADVICE = {
     "rate_limited": "Stripe is limiting requests. Lower TRUEUP_STRIPE_RATE if other programs share the account.",
     "rejected": "Stripe refused the request. Look its request id up in the Dashboard's logs.",
 }
+UNKNOWN_PRICE_ADVICE = "Add each to a plan, to an add-on or to `ignore` in the catalogue."
 
 
 class TrueupError(Exception):

@@ -21,14 +21,17 @@ from billing.settings import Settings
 from billing.subscriptions import (
     ENDED,
     Customer,
+    Dates,
     Item,
     Listed,
     ListedEvent,
-    Named,
     Page,
+    Price,
+    Scanned,
     Stored,
     Subscription,
-    to_store,
+    Unreadable,
+    worth_storing,
 )
 
 M = TypeVar("M", bound=BaseModel)
@@ -39,7 +42,7 @@ Pay = Callable[[], Awaitable[None]]
 
 _PAGE_SIZE = 100
 _REQUEST_SECONDS = 30
-_Subscriptions, _Items, _Events = Page[Subscription], Page[Item], Page[ListedEvent]
+_Subscriptions, _Scanned, _Items, _Events = Page[Subscription], Page[Scanned], Page[Item], Page[ListedEvent]
 
 
 class ReadError(TrueupError):
@@ -54,6 +57,7 @@ class ReadError(TrueupError):
 @dataclass(frozen=True, slots=True)
 class Reading:
     subscriptions: list[Stored]
+    dates: dict[str, Dates]  # By subscription.
     request_id: str | None
 
 
@@ -123,22 +127,33 @@ class StripeReader:
             customer, request_id = await self._get(Customer, "customers", customer_id)
             if not customer.deleted:
                 raise
-            return Reading([], request_id)
+            return Reading([], {}, request_id)
 
         await self._read_rest(page, request_id, pay, "subscriptions", customer=customer_id, status="all")
         if any(subscription.customer != customer_id for subscription in page.data):
             raise ReadError("malformed", "Stripe listed another customer's subscription", request_id)
-        await self._read_items(page.data, request_id, pay)
+        for subscription in page.data:
+            await self._read_items(subscription, request_id, pay)
         if not page.data and expects_subscriptions:
             await pay()
             await self._get(Customer, "customers", customer_id)
-        return Reading(to_store(page.data), request_id)
+        kept = worth_storing(page.data)
+        return Reading([s.stored() for s in kept], {s.id: s.dates() for s in kept}, request_id)
 
-    async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Subscription]:
+    async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Scanned]:
         """One page of the account's subscriptions that are not canceled, newest first, with all their items."""
         created = {key: bound for key, bound in (("gte", since), ("lt", before)) if bound is not None}
-        page, request_id = await self._list(_Subscriptions, "subscriptions", created=created, starting_after=after)
-        await self._read_items(page.data, request_id, pay)
+        page, request_id = await self._list(_Scanned, "subscriptions", created=created, starting_after=after)
+        for at, listed in enumerate(page.data):
+            try:
+                if isinstance(listed, Subscription):
+                    await self._read_items(listed, request_id, pay)
+            except ReadError as error:
+                if error.kind != "malformed":
+                    raise
+                page.data[at] = Unreadable(id=listed.id, customer=listed.customer)
+        if len(page.data) > 1 and all(isinstance(listed, Unreadable) for listed in page.data):
+            raise ReadError("malformed", "No subscription on a page of the account's could be read", request_id)
         return page
 
     async def event_page(self, types: Sequence[str], since: int, after: str | None) -> Page[ListedEvent]:
@@ -154,13 +169,10 @@ class StripeReader:
         await self._get(Page[Listed], endpoint, limit=1)
 
     async def exists(self, endpoint: str, object_id: str) -> bool:
-        try:
-            await self._get(Named, endpoint, object_id)
-        except ReadError as error:
-            if error.kind != "not_found":
-                raise
-            return False
-        return True
+        return await self._find(Listed, endpoint, object_id) is not None
+
+    async def price(self, price_id: str) -> Price | None:
+        return await self._find(Price, "prices", price_id)
 
     async def clock_skew(self) -> float | None:
         """Seconds by which Stripe's clock is ahead of ours, to about one. None if its answer has no date."""
@@ -168,19 +180,27 @@ class StripeReader:
         date = parsedate_tz(self._transport.last_date)
         return mktime_tz(date) - time.time() if date else None
 
-    async def _read_items(self, subscriptions: list[Subscription], request_id: str | None, pay: Pay) -> None:
-        for subscription in subscriptions:
-            if subscription.status in ENDED:
-                continue
-            if subscription.items.has_more:
-                # From the start: nothing promises that the embedded list is in the endpoint's order.
-                await pay()
-                subscription.items, _ = await self._list(_Items, "subscription_items", subscription=subscription.id)
-                await self._read_rest(
-                    subscription.items, request_id, pay, "subscription_items", subscription=subscription.id
-                )
-            if not subscription.items.data:
-                raise ReadError("malformed", f"Stripe gave {subscription.id} no items", request_id)
+    async def _find(self, model: type[M], endpoint: str, object_id: str) -> M | None:
+        try:
+            found, _ = await self._get(model, endpoint, object_id)
+        except ReadError as error:
+            if error.kind != "not_found":
+                raise
+            return None
+        return found
+
+    async def _read_items(self, subscription: Subscription, request_id: str | None, pay: Pay) -> None:
+        if subscription.status in ENDED:
+            return
+        if subscription.items.has_more:
+            # From the start: nothing promises that the embedded list is in the endpoint's order.
+            await pay()
+            subscription.items, _ = await self._list(_Items, "subscription_items", subscription=subscription.id)
+            await self._read_rest(
+                subscription.items, request_id, pay, "subscription_items", subscription=subscription.id
+            )
+        if not subscription.items.data:
+            raise ReadError("malformed", f"Stripe gave {subscription.id} no items", request_id)
 
     async def _read_rest(self, first: Page[T], request_id: str | None, pay: Pay, endpoint: str, **params: Any) -> None:
         while first.has_more:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field, StrictBool
 
-from billing.ids import Name, StripeId
+from billing.ids import Name
 
 # The statuses that a subscription never leaves. Postgres is given them too, as trueup.has_ended.
 ENDED = frozenset({"canceled", "incomplete_expired"})
@@ -13,11 +13,12 @@ ENDED = frozenset({"canceled", "incomplete_expired"})
 _ENDED_KEPT = 5
 
 Stored = dict[str, Any]
+Dates = dict[str, Any]
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**40)]
 
 
 class Listed(BaseModel):
-    id: StripeId
+    id: Name
 
 
 T = TypeVar("T", bound=Listed)
@@ -28,27 +29,42 @@ class Page(BaseModel, Generic[T]):
     has_more: StrictBool
 
 
-class Named(BaseModel):
-    id: Name
+class Recurring(BaseModel):
+    interval: Name
+    interval_count: _Count = 1
 
 
-class Price(Named):
+class Price(Listed):
     product: Name | None = None
+    recurring: Recurring | None = None  # A one-time price has none.
 
 
 class Item(Listed):
     price: Price
     quantity: _Count | None = None  # Metered items have none.
+    current_period_start: _Count | None = None
+    current_period_end: _Count | None = None
+
+    def period(self) -> Dates:
+        every = self.price.recurring
+        return _known(
+            start=self.current_period_start,
+            end=self.current_period_end,
+            interval=every and every.interval,
+            count=every and every.interval_count,
+        )
 
 
 class Subscription(Listed):
-    customer: StripeId
+    customer: Name
     status: Name
     created: _Count
     items: Page[Item]
     pause_collection: Any = None
     cancel_at: _Count | None = None
     cancel_at_period_end: bool | None = None
+    billing_cycle_anchor: _Count | None = None
+    trial_end: _Count | None = None
 
     def stored(self) -> Stored:
         """The same state always gives the same value: the account scan compares these for equality."""
@@ -65,6 +81,26 @@ class Subscription(Listed):
             stored["cancels"] = self.cancel_at or "period_end"
         return stored
 
+    def dates(self) -> Dates:
+        """Stored apart from the rest, because they move at each renewal and decide no plan."""
+        periods = {item.price.id: item.period() for item in self.items.data}
+        return _known(anchor=self.billing_cycle_anchor, trial_end=self.trial_end, periods=periods)
+
+
+class Unreadable(Listed):
+    """In a listing, what is no subscription as we know them. It differs from any stored one, so confirms nobody."""
+
+    customer: Any = None
+
+    def stored(self) -> Stored:
+        return {"id": self.id, "status": "unreadable", "items": []}
+
+    def dates(self) -> Dates:
+        return {}
+
+
+Scanned = Annotated[Subscription | Unreadable, Field(union_mode="left_to_right")]
+
 
 class Customer(Listed):
     deleted: StrictBool = False
@@ -74,7 +110,11 @@ class ListedEvent(Listed, extra="allow"):
     """Passed on whole, to be read as a webhook's body is."""
 
 
-def to_store(subscriptions: Iterable[Subscription]) -> list[Stored]:
+def worth_storing(subscriptions: Iterable[Subscription]) -> list[Subscription]:
     newest_first = sorted(subscriptions, key=lambda s: (-s.created, s.id))
     ended = [s for s in newest_first if s.status in ENDED][:_ENDED_KEPT]
-    return [s.stored() for s in (*(s for s in newest_first if s.status not in ENDED), *ended)]
+    return [*(s for s in newest_first if s.status not in ENDED), *ended]
+
+
+def _known(**values: object) -> Dates:
+    return {key: value for key, value in values.items() if value is not None}

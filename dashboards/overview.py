@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from dashboards.panels import HOUR, Panel, above, board, chart, number
+from dashboards.panels import HOUR, NO_LIMIT, Panel, above, board, chart, number
 from dashboards.queries import count, figure, quantile, quantiles
 
 _AGES = {1: "blue", 6: "purple", 24: "yellow", 48: "orange", 66: "light-red", 72: "dark-red"}
@@ -13,7 +13,7 @@ def overview() -> Dashboard:
         "overview",
         "Is anyone who paid about to lose their plan? Customer impact comes first, and its causes below.",
         "24h",
-        [(4, _impact()), (8, _freshness()), (7, _delays()), (3, _causes())],
+        [(4, _impact()), (8, _freshness()), (7, _delays()), (6, _unpaid()), (3, _causes())],
     )
 
 
@@ -61,7 +61,8 @@ def _impact() -> list[Panel]:
         ),
         number(
             "Downgrades, last hour",
-            "From any cause: Stripe, a new catalogue, an unlink or an override. A lapse is not one. "
+            "From any cause: Stripe, a new catalogue, an unlink or an override. A lapse is not one, nor is a trial's "
+            "end. "
             "The page needs at least 5, and more than 5% of paid workspaces.",
             figure("downgrades_last_hour"),
             "short",
@@ -120,6 +121,26 @@ def _delays() -> list[Panel]:
             {"{{found_by}}": count("drift", "1h", by="found_by")},
             "short",
             above(1),
+        ),
+    ]
+
+
+def _unpaid() -> list[Panel]:
+    return [
+        chart(
+            "Workspaces in grace",
+            "A renewal has failed, and they keep their plan until the catalogue's grace ends. A jump means that many "
+            "payments are failing, and that as many downgrades may follow.",
+            {"in grace": figure("grace_workspaces")},
+            "short",
+            NO_LIMIT,
+        ),
+        chart(
+            "Workspaces in trial",
+            "By whose trial it is: Stripe's, or the application's through `start_trial`. No alert follows their ends.",
+            {"{{source}}": figure("trial_workspaces", by="source")},
+            "short",
+            NO_LIMIT,
         ),
     ]
 

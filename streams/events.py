@@ -1,6 +1,6 @@
 """From a payload of any API version to the ids in it. Nothing else in a payload is believed."""
 
-from billing.ids import is_stripe_id
+from billing.ids import is_name, is_stripe_id
 from tables.events import Event, EventOutcome
 
 # The events to subscribe to, and those that catch-up polls.
@@ -60,4 +60,4 @@ def _field(value: object, name: str) -> object:
 def _id(value: object) -> str | None:
     """A reference is an id, or the whole object when it is expanded."""
     found = _field(value, "id") or value
-    return found if is_stripe_id(found) else None
+    return found if is_name(found) else None

@@ -2,7 +2,7 @@
 
 import orjson
 
-from billing.ids import is_workspace_id
+from billing.ids import is_name
 from tables.queue import Priority, WakeUp
 
 # The cause is logged, and anyone who may write to the topic chooses it.
@@ -22,7 +22,7 @@ def encode(wakeup: WakeUp) -> tuple[bytes, bytes]:
 def decode(key: bytes | None, value: bytes | None) -> WakeUp | None:
     """None if the key names no workspace. A value that cannot be read still wakes the workspace."""
     workspace_id = (key or b"").decode(errors="surrogateescape")
-    if not is_workspace_id(workspace_id):
+    if not is_name(workspace_id):
         return None
     try:
         hints = orjson.loads(value or b"")

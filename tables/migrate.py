@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 
 from billing import ids
+from billing.catalogue import MOST, RESETS
 from billing.errors import TrueupError
 from billing.subscriptions import ENDED
 from tables import access
@@ -20,6 +21,8 @@ PATIENCE_SECONDS = 300
 _TERMS = {
     "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
     "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
+    "MOST": str(MOST),
+    "RESETS": f"'{{{','.join(RESETS)}}}'::text[]",
     **{priority.name: str(priority.value) for priority in Priority},
 }
 

@@ -1,6 +1,6 @@
-"""What `trueup override`, `extend` and `sync` do."""
+"""What an operator's commands do."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -37,6 +37,31 @@ async def set_override(
     db: Session, workspace_id: str, plan: str | None, seats: int | None, reason: str | None, until: datetime | None
 ) -> None:
     await db.run("set_override", workspace_id, plan, seats, reason, until)
+
+
+async def grant_plan(
+    db: Session, workspace_id: str, plan: str, reason: str, until: datetime | None, seats: int | None
+) -> None:
+    await db.run("grant_plan", workspace_id, plan, reason, until, seats)
+
+
+async def revoke_plan(db: Session, workspace_id: str, plan: str) -> bool:
+    return await db.value(bool, "revoke_plan", workspace_id, plan)
+
+
+async def adjust(
+    db: Session,
+    workspace_id: str,
+    replacements: Mapping[str, object],
+    reason: str,
+    until: datetime | None,
+    only_on: str | None,
+) -> None:
+    await db.run("adjust", workspace_id, replacements, reason, until, only_on)
+
+
+async def unadjust(db: Session, workspace_id: str, name: str | None) -> int:
+    return await db.value(int, "unadjust", workspace_id, name)
 
 
 async def extend(db: Session, until: datetime | None, reason: str) -> int:

@@ -8,13 +8,13 @@ from billing.errors import TrueupError
 from tables import preview
 from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session, Transaction
 from tables.installation import NO_CATALOGUE
-from tables.preview import Group, Guard, Preview
+from tables.preview import Group, Preview, Use
 
 PATIENCE_SECONDS = 60
 
 
 async def current(db: Session) -> Catalogue | None:
-    return next(iter(await db.rows(Catalogue, "catalogue")), None)
+    return await db.optional(Catalogue, "catalogue")
 
 
 async def required(db: Session) -> Catalogue:
@@ -41,7 +41,7 @@ async def apply(
 
     async def attempt() -> Preview:
         await _make_moves(db)
-        if await current(db) == new:
+        if new.is_same(await current(db)):
             return Preview()
         async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
             await transaction.run("begin_catalogue")
@@ -68,18 +68,15 @@ async def _prepare(transaction: Transaction, new: Catalogue) -> Preview:
     before, line = await _groups(transaction), await lapse_line(transaction)
     await _store(transaction, new)
     lapsing = await transaction.value(int, "lapsed_since", line) if new.freshness < old.freshness else 0
-    # Deriving every row again is the slow part, and a change of limits alone does not need it.
+    # Deriving every row again is the slow part, and a change of values alone does not need it.
     if _matching(old) != _matching(new):
         await transaction.script(SQL["prepare_moves"])
-    after, guards = await _groups(transaction), await transaction.rows(Guard, "enforced_limits")
-    return preview.compare(old, new, before, after, lapsing, guards)
+    after, uses = await _groups(transaction), await transaction.rows(Use, "names_in_use")
+    return preview.compare(old, new, before, after, lapsing, uses)
 
 
 async def _store(transaction: Transaction, catalogue: Catalogue) -> None:
-    await transaction.run("clear_plans")
-    for rank, p in enumerate(catalogue.plans):
-        await transaction.run("add_plan", p.name, rank, p.prices, p.products, p.statuses, p.limits, p.per_seat)
-    await transaction.run("configure_catalogue", catalogue.plans[0].name, catalogue.freshness, catalogue.ignored)
+    await transaction.run("store_catalogue", catalogue.to_json().decode())
 
 
 async def _groups(transaction: Transaction) -> list[Group]:
@@ -91,4 +88,5 @@ async def _groups(transaction: Transaction) -> list[Group]:
 
 
 def _matching(catalogue: Catalogue) -> object:
-    return catalogue.ignored, [(p.name, p.prices, p.products, p.statuses) for p in catalogue.plans]
+    plans = [(p.name, p.prices, p.products, p.statuses, p.grace) for p in catalogue.plans]
+    return catalogue.ignored, plans, [(a.name, a.prices, a.products, a.plans) for a in catalogue.addons]

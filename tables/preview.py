@@ -1,13 +1,12 @@
-"""What a new catalogue changes, for how many workspaces, and whether that harms anyone who pays."""
+"""What a new catalogue does to workspaces, and whether that harms anyone who pays or was given a plan."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from billing.catalogue import Catalogue, Plan, format_duration
-
-Limits = Mapping[str, int | None]
+from billing.catalogue import Catalogue, feature_type
+from billing.catalogue_changes import changes, count
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Move:
 class Preview:
     changes: list[str] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
+    losses: dict[str, int] = field(default_factory=dict)  # How many workspaces get less of each name, free ones too.
     harms: list[str] = field(default_factory=list)  # Each of these needs `force`.
     blockers: list[str] = field(default_factory=list)  # Not even `force` passes these.
     applied: bool = False
@@ -31,100 +31,131 @@ class Preview:
 class Group:
     """Workspaces that a catalogue treats alike, as trueup.standing shows them."""
 
-    stored: str  # What they have in their rows, which is the same under both catalogues.
-    paid_plan: str | None  # Under the old catalogue.
-    override_plan: str | None  # If the override is in force.
-    synced_plan: str
-    limits: Limits | None
+    key: str  # Stands for what they have stored, which is the same under both catalogues.
     count: int
+    pays: bool
+    source: str
+    synced_plan: str
+    effective_plan: str
+    named_plans: list[str]  # By running grants, trials and adjustments.
+    addons: dict[str, int]
+    values: dict[str, Any]
+    quota_stops: dict[str, int | None]
 
 
 @dataclass(frozen=True)
-class Guard:
-    relation: str
-    resource: str
+class Use:
+    """A name that something outside the catalogue depends on."""
+
+    name: str
+    kind: str
+    relation: str | None  # The table that is guarded with it, or else
+    adjusted: int  # how many workspaces have it adjusted.
 
 
 def first(catalogue: Catalogue) -> Preview:
-    return Preview([f"freshness is {format_duration(catalogue.freshness)}", *map(_added, catalogue.plans)])
+    return Preview(list(changes(None, catalogue, Counter())))
 
 
 def compare(
-    old: Catalogue, new: Catalogue, before: Sequence[Group], after: Sequence[Group], lapsing: int, guards: list[Guard]
+    old: Catalogue, new: Catalogue, before: Sequence[Group], after: Sequence[Group], lapsing: int, uses: list[Use]
 ) -> Preview:
     """`before` and `after` are the same workspaces under each catalogue."""
-    order, had = [plan.name for plan in new.plans], {group.stored: group.limits for group in before}
-    users, moves, downgraded = Counter[str](), Counter[tuple[str, str]](), 0
-    for group in before:
-        if group.override_plan:
-            users[group.override_plan] += group.count
+    users, had, features = _users(before), {group.key: group for group in before}, new.plans[0].features.keys()
+    moves, losses, harmed = Counter[tuple[str, str]](), Counter[str](), Counter[tuple[str, str]]()
     for group in after:
-        was = group.paid_plan or old.plans[0].name
-        users[was] += group.count
-        if group.synced_plan != was:
-            moves[was, group.synced_plan] += group.count
-        if group.paid_plan and (
-            _is_lower(was, group.synced_plan, order) or _is_less(had.get(group.stored), group.limits)
-        ):
-            downgraded += group.count
+        if (was := had.get(group.key)) is None:  # It was written between the two counts.
+            continue
+        if group.synced_plan != was.synced_plan:
+            moves[was.synced_plan, group.synced_plan] += group.count
+        lost = set(_lost(was, group))
+        losses.update(dict.fromkeys(lost, group.count))
+        if was.pays or was.source in ("granted", "trial"):
+            who = "paying " if was.pays else "granted or trial "
+            if _falls(was, group, old, new) or lost - features:
+                harmed[who, "get a lower plan or a lower limit"] += group.count
+            if lost & features:
+                harmed[who, "lose a feature, or part of one"] += group.count
 
-    harms = [f"plan {name} is dropped, and in use by {_count(n)}" for name, n in users.items() if name not in order]
-    if downgraded:
-        harms.append(f"{_count(downgraded, 'paying ')} would get a lower plan or a lower limit")
+    harms = [f"{thing} is dropped, and in use by {count(users[thing])}" for thing in _dropped(old, new) if users[thing]]
+    harms += (f"{count(n, who)} would {what}" for (who, what), n in sorted(harmed.items()))
     if lapsing:
-        harms.append(f"{_count(lapsing, 'paying ')} would lapse at once under the shorter freshness")
-    blockers = [
-        f"{guard.resource} is enforced on {guard.relation}, where every insert would fail; "
-        "call trueup.stop_enforcing_limit first"
-        for guard in guards
-        if guard.resource not in new.plans[0].limits
-    ]
+        harms.append(f"{count(lapsing, 'paying ')} would lapse at once under the shorter freshness")
     return Preview(
-        list(_describe(old, new, users)), [Move(*plans, n) for plans, n in moves.most_common()], harms, blockers
+        list(changes(old, new, users)),
+        [Move(*plans, n) for plans, n in moves.most_common()],
+        dict(sorted(losses.items())),
+        harms,
+        list(_blockers(old, new, uses)),
     )
 
 
-def _is_lower(was: str, now: str, order: list[str]) -> bool:
-    return now == order[0] or (was in order and order.index(now) < order.index(was))
+def _users(groups: Sequence[Group]) -> Counter[str]:
+    """How many workspaces have each thing, by words such as "plan team" and "feature sso"."""
+    users = Counter[str]()
+    for group in groups:
+        things = {f"plan {name}" for name in (group.synced_plan, group.effective_plan, *group.named_plans)}
+        things |= {f"add-on {name}" for name in group.addons}
+        for name, value in group.values.items():
+            if value is None or value:
+                things.add(f"{'quota' if name in group.quota_stops else 'feature'} {name}")
+        users.update(dict.fromkeys(things, group.count))
+    return users
 
 
-def _is_less(had: Limits | None, has: Limits | None) -> bool:
-    def size(limit: int | None) -> float:
-        return math.inf if limit is None else limit
+def _dropped(old: Catalogue, new: Catalogue) -> list[str]:
+    """A limit is in use only where a guard enforces it."""
 
-    return bool(had and has and any(size(has[name]) < size(had[name]) for name in had.keys() & has.keys()))
+    def things(c: Catalogue) -> list[str]:
+        return [
+            *(f"plan {plan.name}" for plan in c.plans),
+            *(f"add-on {addon.name}" for addon in c.addons),
+            *(f"{kind[:-1]} {name}" for name, kind in c.plans[0].kinds().items() if kind != "limits"),
+        ]
 
-
-def _describe(old: Catalogue, new: Catalogue, users: Counter[str]) -> Iterator[str]:
-    if old.freshness != new.freshness:
-        yield f"freshness: {format_duration(old.freshness)} -> {format_duration(new.freshness)}"
-    yield from _list_changes("ignore", old.ignored, new.ignored)
-    was, now = {p.name: p for p in old.plans}, {p.name: p for p in new.plans}
-    if [name for name in was if name in now] != [name for name in now if name in was]:
-        yield f"order, lowest first: {', '.join(now)}"
-    yield from (f"drop plan {name} ({_count(users[name])})" for name in was if name not in now)
-    for name, plan in now.items():
-        if (before := was.get(name)) is None:
-            yield _added(plan)
-            continue
-        for key in ("prices", "products", "statuses"):
-            yield from _list_changes(f"{name}.{key}", getattr(before, key), getattr(plan, key))
-        for resource in sorted({*before.limits, *plan.limits}):
-            had, has = (p.describe_limit(resource) if resource in p.limits else "none" for p in (before, plan))
-            if had != has:
-                yield f"{name}.limits.{resource}: {had} -> {has} ({_count(users[name])})"
+    kept = set(things(new))
+    return [thing for thing in things(old) if thing not in kept]
 
 
-def _list_changes(place: str, old: tuple[str, ...], new: tuple[str, ...]) -> Iterator[str]:
-    yield from (f"{place}: add {value}" for value in new if value not in old)
-    yield from (f"{place}: remove {value}" for value in old if value not in new)
+def _falls(was: Group, now: Group, old: Catalogue, new: Catalogue) -> bool:
+    """To the first plan. Between paid plans only the values tell, since a lower rank may well give more."""
+    first, new_first = old.plans[0].name, new.plans[0].name
+    return (was.synced_plan != first and now.synced_plan == new_first) or (
+        was.effective_plan != first and now.effective_plan == new_first
+    )
 
 
-def _added(plan: Plan) -> str:
-    limits = ", ".join(f"{resource} {plan.describe_limit(resource)}" for resource in plan.limits) or "no limits"
-    matches = ", ".join((*plan.prices, *plan.products))
-    return f"add plan {plan.name}: {limits}" + (f"; for {matches}" if matches else "")
+def _lost(was: Group, now: Group) -> Iterator[str]:
+    for name in was.values.keys() & now.values.keys():
+        stops_sooner = _is_less(was.quota_stops.get(name, 0), now.quota_stops.get(name))
+        if stops_sooner or _is_less(was.values[name], now.values[name]):
+            yield name
 
 
-def _count(number: int, kind: str = "") -> str:
-    return f"{number:,} {kind}workspace{'' if number == 1 else 's'}"
+def _is_less(had: Any, has: Any) -> bool:
+    """None is unlimited. Nothing says which of two strings is the better."""
+    if feature_type(had) != feature_type(has):
+        return bool(had) or had is None
+    if isinstance(had, dict):
+        return any(key not in has or _is_less(value, has[key]) for key, value in had.items())
+    if isinstance(had, list):
+        return any(item not in has for item in had)
+    return not isinstance(had, str) and has is not None and (had is None or has < had)
+
+
+def _blockers(old: Catalogue, new: Catalogue, uses: list[Use]) -> Iterator[str]:
+    was, now = old.plans[0], new.plans[0]
+    for use in uses:
+        is_gone = use.name not in getattr(now, use.kind)
+        if use.relation and is_gone:
+            yield (
+                f"{use.name} is enforced on {use.relation}, where every insert would fail; "
+                "call trueup.stop_enforcing_limit first"
+            )
+        elif use.name in getattr(was, use.kind) and (
+            is_gone or feature_type(was.features.get(use.name)) != feature_type(now.features.get(use.name))
+        ):
+            yield (
+                f"{use.name} is {'dropped' if is_gone else 'of another type'}, and adjusted for {count(use.adjusted)}; "
+                "`trueup unadjust` them first, as listed in the table trueup.adjustments"
+            )

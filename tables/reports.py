@@ -5,14 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from billing import metrics
-from billing.subscriptions import Stored
 from tables.database import Session
-from tables.operators import Identity
 
 # Keyed by the names in metrics.FIGURES.
 Figures = dict[str, Any]
 
-_RECENT = 10
 _FIGURES_SECONDS = 8
 
 
@@ -43,11 +40,30 @@ class UnlinkedPayer:
 
 
 @dataclass(frozen=True)
+class HiddenPurchase:
+    workspace_id: str
+    override_plan: str
+    synced_plan: str
+
+
+@dataclass(frozen=True)
+class DoublePayer:
+    workspace_id: str
+    customer_id: str
+    subscriptions: dict[str, str]  # Each with the plan that it gives.
+
+    def __str__(self) -> str:
+        return ", ".join(f"{subscription} gives {plan}" for subscription, plan in self.subscriptions.items())
+
+
+@dataclass(frozen=True)
 class Status(Overview):
     figures: Figures
     workers: list[Worker]
     unknown_prices: list[str]
     unlinked_payers: list[UnlinkedPayer]
+    hidden_purchases: list[HiddenPurchase]
+    double_payers: list[DoublePayer]
 
 
 @dataclass(frozen=True)
@@ -81,67 +97,18 @@ class Entitlement:
 
 
 @dataclass(frozen=True)
-class Details:
-    subscriptions: list[Stored] | None
-    request_id: str | None
-    plan: str | None
+class EntitlementDetails(Entitlement):
+    features: dict[str, Any]
+    quotas: dict[str, int | None]
+    addons: dict[str, int]
     seats: int | None
-    override_plan: str | None
-    override_seats: int | None
-    override_reason: str | None
-    override_until: datetime | None
-    due_at: datetime | None
-    cause: str | None
-    lease_until: datetime | None
-    failures: int
-    stuck: bool
-    failed_at: datetime | None
-    error_kind: str | None
-    error: str | None
-    error_request_id: str | None
-
-
-@dataclass(frozen=True)
-class SeenEvent:
-    event_id: str
-    received_at: datetime
-    type: str
-    source: str
-
-
-@dataclass(frozen=True)
-class Change:
-    at: datetime
-    old_plan: str | None
-    new_plan: str | None
-    cause: str
-    event_id: str | None
-    request_id: str | None
-    note: str | None
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """`entitlement` and `details` are None for a customer with no workspace."""
-
-    now: datetime
-    workspace_id: str | None
-    customer_id: str | None
-    entitlement: Entitlement | None
-    details: Details | None
-    outage_since: datetime | None
-    extension_reason: str | None
-    events: list[SeenEvent]
-    changes: list[Change]
-
-
-@dataclass(frozen=True)
-class Derived:
-    plan: str
-    seats: int | None
-    subscription_id: str | None
-    status: str | None
-    reason: str
+    price_id: str | None
+    period_start: datetime | None
+    period_end: datetime | None
+    trial_end: datetime | None
+    grace_until: datetime | None
+    cancel_at: datetime | None
+    changes_at: datetime | None
 
 
 async def cached_figures(db: Session) -> Figures:
@@ -159,6 +126,8 @@ async def status(db: Session) -> Status:
         workers=await db.rows(Worker, "workers"),
         unknown_prices=await unknown_prices(db),
         unlinked_payers=await db.rows(UnlinkedPayer, "unlinked_payers"),
+        hidden_purchases=await db.rows(HiddenPurchase, "hidden_purchases"),
+        double_payers=await db.rows(DoublePayer, "double_payers", None),
     )
 
 
@@ -183,20 +152,5 @@ async def entitlement(db: Session, workspace_id: str) -> Entitlement:
     return await db.row(Entitlement, "entitlement", workspace_id)
 
 
-async def derive(db: Session, subscriptions: list[Stored]) -> Derived:
-    return await db.row(Derived, "derive", subscriptions)
-
-
-async def explain(db: Session, who: Identity) -> Explanation:
-    overview, workspace_id = await db.row(Overview, "overview"), who.workspace_id
-    return Explanation(
-        now=overview.now,
-        workspace_id=workspace_id,
-        customer_id=who.customer_id,
-        entitlement=await entitlement(db, workspace_id) if workspace_id else None,
-        details=await db.row(Details, "workspace_details", workspace_id) if workspace_id else None,
-        outage_since=overview.outage_since,
-        extension_reason=overview.extension_reason,
-        events=await db.rows(SeenEvent, "recent_events", who.customer_id, _RECENT),
-        changes=await db.rows(Change, "recent_changes", workspace_id, _RECENT),
-    )
+async def entitlement_details(db: Session, workspace_id: str) -> EntitlementDetails:
+    return await db.row(EntitlementDetails, "entitlement_details", workspace_id)

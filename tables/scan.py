@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from billing.subscriptions import Subscription
+from billing.ids import is_name
+from billing.subscriptions import Scanned
 from tables.database import Session
 from tables.timers import Run, State
 
@@ -27,12 +28,10 @@ async def open_ranges(db: Session, run: Run) -> list[Range]:
     return await db.rows(Range, "open_scan", run.token)
 
 
-async def save_page(
-    db: Session, run: Run, part: Range, page: Iterable[Subscription], split_at: int | None
-) -> list[Range]:
+async def save_page(db: Session, run: Run, part: Range, page: Iterable[Scanned], split_at: int | None) -> list[Range]:
     """Stores the range's cursor too; none ends the range. Returns the range that `split_at` split off, if any."""
-    pairs = [(subscription.customer, subscription.stored()) for subscription in page]
-    return await db.rows(Range, "save_scan_page", run.token, part.id, pairs, part.cursor, split_at)
+    rows = [(listed.customer, listed.stored(), listed.dates()) for listed in page if is_name(listed.customer)]
+    return await db.rows(Range, "save_scan_page", run.token, part.id, rows, part.cursor, split_at)
 
 
 async def compare(db: Session, run: Run) -> State:

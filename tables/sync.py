@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
-from billing.subscriptions import Stored
+from billing.subscriptions import Dates, Stored
 from tables.database import Session
 from tables.queue import Priority
 
@@ -58,6 +58,7 @@ class Result:
     error_kind: str | None = None
     error: str | None = None
     own_fault: bool = False
+    dates: dict[str, Dates] | None = None
 
 
 @dataclass(frozen=True, slots=True)

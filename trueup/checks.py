@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from billing.catalogue import Catalogue, format_duration
-from billing.errors import ERROR_ADVICE, TrueupError
+from billing.errors import ERROR_ADVICE, UNKNOWN_PRICE_ADVICE, TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
 from streams import topic
@@ -147,20 +147,24 @@ class _Examination:
         return "There are no payers yet to try the key on."
 
     async def _check_prices(self) -> str:
-        listed = [
-            (kind, id_) for p in self._catalogue.plans for kind in ("prices", "products") for id_ in getattr(p, kind)
-        ]
+        offers = self._catalogue.offers
         try:
-            missing = [id_ for kind, id_ in listed if not await self._reader.exists(kind, id_)]
+            prices = {id_: await self._reader.price(id_) for offer in offers for id_ in offer.prices}
+            products = {id_: await self._reader.exists("products", id_) for offer in offers for id_ in offer.products}
         except ReadError as error:
             if error.kind != "key_rejected":
                 raise
             raise _DoubtError("Not checked: only this check needs the key to read prices and products.") from None
-        if missing:
+        if missing := [id_ for id_, found in (*prices.items(), *products.items()) if not found]:
             raise TrueupError(f"Stripe does not have {', '.join(missing)}. Correct the catalogue, and apply it.")
+        if one_time := [id_ for id_, price in prices.items() if price and not price.recurring]:
+            raise TrueupError(
+                f"One-time prices make no subscription, so their buyers get nothing: {', '.join(one_time)}. Take them "
+                "out of the catalogue, and call trueup.grant_plan for each buyer."
+            )
         if unknown := await reports.unknown_prices(self._db):
-            raise TrueupError(f"Subscribers pay {', '.join(unknown)}, in no plan. Add each to a plan or to `ignore`.")
-        return f"Stripe has all {len(listed)} of the catalogue's."
+            raise TrueupError(f"Subscribers pay {', '.join(unknown)}, in no plan. {UNKNOWN_PRICE_ADVICE}")
+        return f"Stripe has all {len(prices) + len(products)} of the catalogue's."
 
     async def _check_topic(self) -> str:
         if not self._settings.kafka_servers:

@@ -50,9 +50,9 @@ DECLARE
 BEGIN
     FOR relation IN
         SELECT oid::regclass AS name, relowner::regrole AS owner
-        FROM unnest('{trueup.entitlements,trueup.standing,trueup.workspaces}'::text[])
+        FROM unnest('{entitlements,entitlement_details,standing,resolution,choices,workspaces,plans}'::text[])
             WITH ORDINALITY AS wanted (name, place)
-        JOIN pg_class ON oid = to_regclass(name)
+        JOIN pg_class ON oid = to_regclass('trueup.' || name)
         ORDER BY place
     LOOP
         EXECUTE format('ALTER TABLE %s OWNER TO %s', relation.name, relation.owner);

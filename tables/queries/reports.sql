@@ -17,9 +17,26 @@ SELECT worker_id, version, transport, partitions, started_at, seen_at FROM trueu
 -- From the last scan, and from workspaces synced since.
 SELECT price_id FROM trueup.unknown_prices
 UNION
-SELECT jsonb_path_query(subscriptions, '$[*] ? (@.id == $id).items[*].price', jsonb_build_object('id', subscription_id))
-    #>> '{}'
-FROM trueup.workspaces WHERE reason = 'unknown_price'
+SELECT price_id FROM (
+    SELECT DISTINCT s -> 'status' AS status, s -> 'items' AS items
+    FROM trueup.workspaces, jsonb_array_elements(subscriptions) AS s
+) AS alike, trueup.unknown_items(jsonb_build_array(to_jsonb(alike)))
+ORDER BY 1;
+
+-- name: hidden_purchases
+SELECT workspace_id, override_plan, synced_plan
+FROM trueup.choices AS c
+WHERE is_now AND override_plan IS NOT NULL AND source = 'override'
+    AND (SELECT rank FROM trueup.plans WHERE name = synced_plan) > (SELECT rank FROM trueup.plans WHERE name = override_plan)
+ORDER BY 1;
+
+-- name: double_payers
+-- Of one workspace, or of all. Subscriptions that have ended are stored last.
+SELECT workspace_id, customer_id, jsonb_object_agg(d.subscription_id, d.plan) AS subscriptions
+FROM trueup.workspaces AS w, jsonb_array_elements(subscriptions) AS s, trueup.derive(jsonb_build_array(s)) AS d
+WHERE (workspace_id = $1 OR $1 IS NULL) AND w.plan IS NOT NULL AND NOT trueup.has_ended(subscriptions #>> '{1,status}')
+    AND d.plan IS NOT NULL
+GROUP BY 1, 2 HAVING count(*) > 1
 ORDER BY 1;
 
 -- name: unlinked_payers
@@ -36,6 +53,18 @@ ORDER BY lapses_at, workspace_id;
 
 -- name: entitlement
 SELECT * FROM trueup.entitlement($1::text);
+
+-- name: entitlement_details
+SELECT * FROM trueup.entitlement_details($1::text);
+
+-- name: standing_at
+SELECT * FROM trueup.standing_at($1, $2);
+
+-- name: grants
+SELECT * FROM trueup.grants WHERE workspace_id = $1 ORDER BY at, plan;
+
+-- name: adjustments
+SELECT * FROM trueup.adjustments WHERE workspace_id = $1 ORDER BY name;
 
 -- name: workspace_details
 SELECT subscriptions, request_id, plan, seats, override_plan, override_seats, override_reason, override_until,

@@ -12,12 +12,26 @@ LANGUAGE sql IMMUTABLE RETURN status = ANY ({{ENDED}});
 CREATE OR REPLACE FUNCTION trueup.is_customer_id(id text) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN coalesce(id ~ ('^' || {{CUSTOMER_ID}} || '$'), false);
 
-CREATE OR REPLACE FUNCTION trueup.check_workspace_id(workspace_id text) RETURNS void LANGUAGE plpgsql AS $$
+-- The id under which the resolution has a workspace: its own, or the empty one if trueup has never heard of it.
+CREATE OR REPLACE FUNCTION trueup.known_as(workspace text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF workspace_id IS NULL OR length(workspace_id) NOT BETWEEN 1 AND 255 THEN
-        RAISE EXCEPTION 'a workspace id must have 1 to 255 characters' USING ERRCODE = 'invalid_parameter_value';
-    END IF;
+    RETURN coalesce((SELECT workspace_id FROM trueup.workspaces WHERE workspace_id = workspace COLLATE "default"), '');
 END $$;
+
+-- A stored plan, or NULL if the workspace pays for add-ons alone.
+CREATE OR REPLACE FUNCTION trueup.paid_plan(plan text) RETURNS text
+LANGUAGE sql STABLE RETURN nullif(plan, (SELECT base_plan FROM trueup.config));
+
+CREATE OR REPLACE FUNCTION trueup.has_arrears(subscriptions jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';
+
+-- From one subscription's dates: when it was last renewed.
+CREATE OR REPLACE FUNCTION trueup.period_start(dates jsonb) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN (SELECT to_timestamp(max((value -> 'start')::bigint)) FROM jsonb_each(dates -> 'periods'));
+
+-- An unlimited number is stored as null.
+CREATE OR REPLACE FUNCTION trueup.feature_type(value jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN replace(jsonb_typeof(value), 'null', 'number');
 
 -- After this many failures in a row, a workspace is stuck.
 CREATE OR REPLACE FUNCTION trueup.stuck_after() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 8;

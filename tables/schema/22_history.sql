@@ -38,3 +38,27 @@ BEGIN
     PERFORM trueup.announce(w.workspace_id);
     RETURN recorded;
 END $$;
+
+-- Starts the note of a change that comes of a trial's end, so that the figures can tell it from a payer's loss.
+CREATE OR REPLACE FUNCTION trueup.trial_note() RETURNS text LANGUAGE sql IMMUTABLE RETURN 'after a trial, ';
+
+-- Records what a sync has changed, if that is the plan or seats that count, and returns its direction.
+CREATE OR REPLACE FUNCTION trueup.record_sync(was trueup.workspaces, w trueup.workspaces, request text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    dates jsonb := was.dates -> was.subscription_id;
+    -- Arrears in the period that follows a trial mean that it was never paid for.
+    never_paid boolean := was.status = 'trialing'
+        OR (was.status = 'past_due' AND to_timestamp((dates -> 'trial_end')::bigint) >= trueup.period_start(dates));
+BEGIN
+    IF trueup.paid_plan(w.plan) IS DISTINCT FROM trueup.paid_plan(was.plan) THEN
+        RETURN trueup.record_change(w, was.plan, w.plan, w.cause, w.event_id, request, (
+            CASE WHEN never_paid AND NOT w.subscriptions @> jsonb_build_array(
+                jsonb_build_object('id', was.subscription_id, 'status', 'trialing')
+            ) THEN trueup.trial_note() ELSE '' END || w.subscription_id || ' is ' || w.status
+        ));
+    ELSIF EXISTS (SELECT FROM trueup.plans WHERE name = w.plan AND per_seat <> '{}') THEN
+        RETURN trueup.record_change(w, was.plan, w.plan, w.cause, w.event_id, request, 'seats: ' || w.seats);
+    END IF;
+    RETURN NULL;
+END $$;

@@ -1,49 +1,152 @@
--- From what Stripe said to a plan.
+-- From what Stripe said to a plan and add-ons.
 
--- The plan policy, in its one place. Gives one row; `plan` is NULL when nothing is granted.
-CREATE OR REPLACE FUNCTION trueup.derive(subscriptions jsonb)
-RETURNS TABLE (plan text, seats bigint, subscription_id text, status text, reason text)
-LANGUAGE sql STABLE ROWS 1 AS $$
+-- Notes since when each subscription is past due: now if it was stored with another status, and else its period's
+-- start. Further invoices leave that as it is, and only `active` clears it.
+CREATE OR REPLACE FUNCTION trueup.stamp_arrears(was jsonb, said jsonb, dates jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM trueup.arrears WHERE subscription_id = ANY (ARRAY(
+        SELECT s ->> 'id' FROM jsonb_array_elements(said) AS s WHERE s ->> 'status' = 'active'
+    ));
+    IF trueup.has_arrears(said) THEN
+        INSERT INTO trueup.arrears
+        SELECT id, least(since, now())
+        FROM jsonb_to_recordset(said) AS s (id text, status text)
+        LEFT JOIN jsonb_to_recordset(was) AS before (id text, status text) USING (id),
+        LATERAL (
+            SELECT CASE
+                WHEN before.status <> 'past_due' THEN now()
+                -- The last release's worker gives no dates. What it stored as past due is stamped once they come.
+                ELSE coalesce(trueup.period_start(dates -> id), CASE WHEN before.status IS NULL THEN now() END)
+            END
+        ) AS stamp (since)
+        WHERE s.status = 'past_due' AND since IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END IF;
+END $$;
+
+-- Each item of each subscription. `ids` are its price and its product, to match with those of the catalogue.
+CREATE OR REPLACE FUNCTION trueup.items(subscriptions jsonb)
+RETURNS TABLE (id text, status text, created bigint, past_due_since timestamptz, ids text[], quantity bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT s.id, s.status, s.created,
+           CASE WHEN s.status = 'past_due' THEN (SELECT since FROM trueup.arrears WHERE subscription_id = s.id) END,
+           ARRAY[i.price, i.product], i.quantity
+    FROM jsonb_to_recordset(subscriptions) AS s (id text, status text, created bigint, items jsonb)
+    LEFT JOIN jsonb_to_recordset(s.items) AS i (price text, product text, quantity bigint) ON true
+$$;
+
+-- Every price and product that the catalogue lists or ignores.
+CREATE OR REPLACE VIEW trueup.known_ids AS
+SELECT ARRAY(
+    SELECT unnest(prices || products) FROM trueup.plans
+    UNION ALL SELECT unnest(prices || products) FROM trueup.addons
+    UNION ALL SELECT unnest(ignored) FROM trueup.config
+) AS ids;
+
+-- Prices that are being paid, and that the catalogue neither lists nor ignores.
+CREATE OR REPLACE FUNCTION trueup.unknown_items(subscriptions jsonb) RETURNS TABLE (price_id text, product_id text)
+LANGUAGE sql STABLE AS $$
+    SELECT ids[1], ids[2] FROM trueup.items(subscriptions)
+    WHERE status IN ('active', 'trialing') AND ids[1] IS NOT NULL AND NOT ids && (SELECT ids FROM trueup.known_ids)
+$$;
+
+-- The plan policy, in its one place. Gives one row; `plan` is NULL when nothing is granted. `until` is the next end of
+-- a grace, when the answer may change.
+CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestamptz) RETURNS TABLE (
+    plan text, seats bigint, subscription_id text, status text, reason text, grace_until timestamptz, until timestamptz
+) LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT
         granted,
-        CASE WHEN granted IS NOT NULL THEN coalesce(sum(quantity) OVER (PARTITION BY granted), 1)::bigint END,
+        CASE WHEN granted IS NOT NULL THEN coalesce(sum(quantity) OVER same_plan, 1)::bigint END,
         id,
         status,
         CASE
+            WHEN grace_until IS NOT NULL THEN 'grace'
             WHEN granted IS NOT NULL THEN 'subscribed'
             WHEN unknown THEN 'unknown_price'
             WHEN id IS NOT NULL THEN 'inactive'
             ELSE 'no_subscription'
-        END
+        END,
+        grace_until,
+        min(grace_until) OVER same_plan
     FROM (
         SELECT
-            s ->> 'id' AS id,
-            s ->> 'status' AS status,
-            (s ->> 'created')::bigint AS created,
-            (i ->> 'quantity')::bigint AS quantity,
-            CASE WHEN s ->> 'status' = ANY (p.statuses) THEN p.name END AS granted,
-            CASE WHEN s ->> 'status' = ANY (p.statuses) THEN p.rank END AS rank,
-            s ->> 'status' IN ('active', 'trialing')
-                AND count(p.name) OVER subscription = 0
-                AND NOT bool_and(ARRAY[i ->> 'price', i ->> 'product'] && c.ignored) OVER subscription AS unknown
-        FROM (SELECT ignored FROM trueup.config LIMIT 1) AS c
-        LEFT JOIN jsonb_array_elements(subscriptions) AS s ON true
-        LEFT JOIN jsonb_array_elements(s -> 'items') AS i ON true
-        LEFT JOIN trueup.plans AS p ON i ->> 'price' = ANY (p.prices) OR i ->> 'product' = ANY (p.products)
-        WINDOW subscription AS (PARTITION BY s ->> 'id')
+            i.id, i.status, i.created, i.quantity, grace.until AS grace_until,
+            CASE WHEN grants THEN p.name END AS granted,
+            CASE WHEN grants THEN p.rank END AS rank,
+            i.status IN ('active', 'trialing') AND count(p.name) OVER subscription = 0
+                AND NOT bool_and(i.ids && (SELECT ids FROM trueup.known_ids)) OVER subscription AS unknown,
+            count(p.name) OVER subscription = 0 AND bool_or(
+                i.ids && ARRAY(SELECT unnest(prices || products) FROM trueup.addons)
+            ) OVER subscription AS is_for_addons
+        FROM (SELECT) AS one_row
+        LEFT JOIN trueup.items(subscriptions) AS i ON true
+        LEFT JOIN trueup.plans AS p ON i.ids && (p.prices || p.products),
+        LATERAL (SELECT CASE WHEN past_due_since + p.grace > moment THEN past_due_since + p.grace END) AS grace (until),
+        LATERAL (SELECT i.status = ANY (p.statuses) OR grace.until IS NOT NULL) AS verdict (grants)
+        WINDOW subscription AS (PARTITION BY i.id)
     ) AS items
-    ORDER BY rank DESC NULLS LAST, unknown DESC, trueup.has_ended(status), created DESC, id
+    WINDOW same_plan AS (PARTITION BY granted)
+    ORDER BY rank DESC NULLS LAST, grace_until DESC NULLS FIRST, unknown DESC, is_for_addons AND granted IS NULL,
+             trueup.has_ended(status), created DESC, id
     LIMIT 1
 $$;
 
--- What the catalogue makes of a row. An imported plan has nothing from Stripe behind it, and lasts while it is listed.
-CREATE OR REPLACE FUNCTION trueup.rederived(subscriptions jsonb, imported_plan text, imported_seats bigint)
+CREATE OR REPLACE FUNCTION trueup.derive(subscriptions jsonb)
 RETURNS TABLE (plan text, seats bigint, subscription_id text, status text, reason text)
 LANGUAGE sql STABLE ROWS 1 AS $$
-    SELECT * FROM trueup.derive(subscriptions) WHERE subscriptions IS NOT NULL
+    SELECT plan, seats, subscription_id, status, reason FROM trueup.derive_at(subscriptions, now())
+$$;
+
+-- What the subscriptions give from now on, as their graces end in turn. Readers take the first phase that has not
+-- ended. Times are in seconds, so that the value is the same in every time zone.
+CREATE OR REPLACE FUNCTION trueup.phases(subscriptions jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    phases jsonb := '[]';
+    moment timestamptz := now();
+    phase record;
+BEGIN
+    WHILE moment IS NOT NULL LOOP
+        SELECT * INTO phase FROM trueup.derive_at(subscriptions, moment);
+        phases := phases || (to_jsonb(phase) || jsonb_build_object(
+            'grace_until', extract(epoch FROM phase.grace_until), 'until', extract(epoch FROM phase.until)
+        ));
+        moment := phase.until;
+    END LOOP;
+    RETURN phases;
+END $$;
+
+-- The add-ons bought, on subscriptions that some plan of theirs could accept. Which of them count is for the resolution.
+CREATE OR REPLACE FUNCTION trueup.addons_bought(subscriptions jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT jsonb_agg(jsonb_build_object(
+            'name', a.name, 'units', coalesce(quantity, 1), 'status', status,
+            'past_due_since', extract(epoch FROM past_due_since)
+        ) ORDER BY a.rank, id, ids, quantity)
+        FROM trueup.items(subscriptions) JOIN trueup.addons AS a ON ids && (a.prices || a.products)
+        WHERE coalesce(quantity, 1) > 0 AND EXISTS (
+            SELECT FROM trueup.plans AS p
+            WHERE p.name = ANY (a.plans) AND (status = ANY (p.statuses) OR past_due_since + p.grace > now())
+        )
+    );
+END $$;
+
+-- What the catalogue makes of a row. One that pays for add-ons alone stores the first plan's name, and so is swept and
+-- watched like any payer. An imported plan has nothing from Stripe behind it, and lasts while it is listed.
+CREATE OR REPLACE FUNCTION trueup.derived(subscriptions jsonb, imported_plan text, imported_seats bigint)
+RETURNS TABLE (plan text, seats bigint, subscription_id text, status text, reason text, addons jsonb, phases jsonb)
+LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT coalesce(plan, CASE WHEN addons IS NOT NULL THEN (SELECT base_plan FROM trueup.config) END),
+           seats, subscription_id, status, reason, addons,
+           CASE WHEN until IS NOT NULL THEN trueup.phases(subscriptions) END
+    FROM trueup.derive_at(subscriptions, now()), (
+        SELECT CASE WHEN EXISTS (SELECT FROM trueup.addons) THEN trueup.addons_bought(subscriptions) END OFFSET 0
+    ) AS bought (addons)
+    WHERE subscriptions IS NOT NULL
     UNION ALL
     SELECT kept, CASE WHEN kept IS NOT NULL THEN imported_seats END, NULL, NULL,
-           CASE WHEN kept IS NULL THEN 'never_synced' ELSE 'subscribed' END
+           CASE WHEN kept IS NULL THEN 'never_synced' ELSE 'subscribed' END, NULL, NULL
     FROM (SELECT (SELECT name FROM trueup.plans WHERE name = imported_plan AND rank > 0) AS kept) AS listed
     WHERE subscriptions IS NULL
 $$;

@@ -23,11 +23,12 @@ END $$;
 
 -- The move that each workspace needs under the catalogue that the reader sees, if it needs one.
 CREATE OR REPLACE VIEW trueup.needed_moves AS
-SELECT w.workspace_id, w.customer_id, w.synced_revision, d.plan, d.seats, d.subscription_id, d.status, d.reason
-FROM trueup.workspaces AS w, trueup.rederived(w.subscriptions, w.plan, w.seats) AS d
+SELECT w.workspace_id, w.customer_id, w.synced_revision, d.plan, d.seats, d.subscription_id, d.status, d.reason,
+       d.addons, d.phases
+FROM trueup.workspaces AS w, trueup.derived(w.subscriptions, w.plan, w.seats) AS d
 WHERE w.override_plan <> ALL (ARRAY(SELECT name FROM trueup.plans)) OR (
-    w.customer_id IS NOT NULL
-    AND (w.plan, w.seats, w.subscription_id, w.reason) IS DISTINCT FROM (d.plan, d.seats, d.subscription_id, d.reason)
+    w.customer_id IS NOT NULL AND (w.plan, w.seats, w.subscription_id, w.status, w.reason, w.addons, w.phases)
+        IS DISTINCT FROM ROW(d.*)
 );
 
 -- Takes the catalogue lock, and makes sure that the last catalogue's moves are all made. From here on nobody else
@@ -58,11 +59,9 @@ END $$;
 -- The last step before the commit. Writes wait from the switch lock on, so all that can be is done before it.
 CREATE OR REPLACE FUNCTION trueup.switch_catalogue() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM trueup.unknown_prices WHERE EXISTS (
-        SELECT FROM trueup.plans, trueup.config WHERE ARRAY[price_id, product_id] && (prices || products || ignored)
-    );
+    DELETE FROM trueup.unknown_prices WHERE ARRAY[price_id, product_id] && (SELECT ids FROM trueup.known_ids);
     -- Makes every session plan its reads again. One that took the table for empty would read all of it each time.
-    ANALYZE trueup.moves;
+    ANALYZE trueup.moves, trueup.addons;
     FOR round IN 1..10 LOOP
         EXIT WHEN trueup.revise_moves() < 500;
     END LOOP;
@@ -87,8 +86,8 @@ BEGIN
 
     WITH moved AS (
         UPDATE trueup.workspaces AS after
-        SET (plan, seats, subscription_id, status, reason) =
-            (SELECT * FROM trueup.rederived(after.subscriptions, after.plan, after.seats))
+        SET (plan, seats, subscription_id, status, reason, addons, phases) =
+            (SELECT * FROM trueup.derived(after.subscriptions, after.plan, after.seats))
         WHERE workspace_id = ANY (moving) AND customer_id IS NOT NULL
         -- The subquery sees the row as it was before this statement.
         RETURNING workspace_id, customer_id, plan,
@@ -97,7 +96,7 @@ BEGIN
     INSERT INTO trueup.history (workspace_id, customer_id, old_plan, new_plan, direction, cause)
     SELECT workspace_id, customer_id, c.old_plan, c.new_plan, c.direction, 'catalogue'
     FROM moved, trueup.change(was, plan) AS c
-    WHERE plan IS DISTINCT FROM was;
+    WHERE c.new_plan <> c.old_plan;
 
     FOR w IN
         SELECT * FROM trueup.workspaces

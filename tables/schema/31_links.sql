@@ -96,12 +96,7 @@ DECLARE
     customer text COLLATE "default" := customer_id;
     link record;
 BEGIN
-    PERFORM trueup.check_workspace_id(workspace);
-    IF NOT trueup.is_customer_id(customer) THEN
-        RAISE EXCEPTION 'the second argument is not a Stripe customer id'
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Customer ids look like cus_NffrFeUfNV2Hib.';
-    END IF;
-
+    PERFORM trueup.check_link(workspace, customer);
     INSERT INTO trueup.workspaces (workspace_id) VALUES (workspace) ON CONFLICT DO NOTHING;
     -- Locks only a row that has no customer, so that repeating a link holds nothing.
     PERFORM FROM trueup.workspaces AS w WHERE w.workspace_id = workspace AND w.customer_id IS NULL FOR NO KEY UPDATE;
@@ -140,14 +135,14 @@ BEGIN
     -- Clearing the fence refuses the read in flight. synced_revision moves too, so that nobody waits for it for ever.
     last_revision := nextval('trueup.revisions');
     UPDATE trueup.workspaces SET
-        customer_id = NULL, subscriptions = NULL, synced_at = NULL, request_id = NULL,
-        plan = NULL, seats = NULL, subscription_id = NULL, status = NULL, reason = 'unlinked',
+        customer_id = NULL, subscriptions = NULL, dates = NULL, synced_at = NULL, request_id = NULL,
+        plan = NULL, seats = NULL, subscription_id = NULL, status = NULL, reason = 'unlinked', addons = NULL, phases = NULL,
         revision = last_revision, synced_revision = last_revision,
         due_at = NULL, cause = NULL, event_id = NULL, pending_since = NULL, fence = NULL, lease_until = NULL,
         failures = 0, failed_at = NULL, error_kind = NULL, error = NULL, error_request_id = NULL
     WHERE workspace_id = workspace;
     DELETE FROM trueup.queue WHERE workspace_id = workspace;
-    IF w.plan IS NOT NULL THEN
+    IF trueup.paid_plan(w.plan) IS NOT NULL THEN
         PERFORM trueup.record_change(w, w.plan, NULL, 'unlink');
     END IF;
     PERFORM trueup.announce(workspace);

@@ -116,29 +116,31 @@ BEGIN
 END $$;
 
 -- A read has passed the fence. Any change goes into the history here; `direction` is NULL if the plan stays.
-CREATE OR REPLACE FUNCTION trueup.synced(INOUT w trueup.workspaces, said jsonb, request text, OUT direction text)
-LANGUAGE plpgsql AS $$
+-- The last release's worker gives no dates, and then the stored ones stay.
+CREATE OR REPLACE FUNCTION trueup.synced(
+    INOUT w trueup.workspaces, said jsonb, dates jsonb, request text, OUT direction text
+) LANGUAGE plpgsql AS $$
 DECLARE
     was trueup.workspaces := w;
 BEGIN
-    IF said IS DISTINCT FROM was.subscriptions THEN
-        SELECT * INTO w.plan, w.seats, w.subscription_id, w.status, w.reason FROM trueup.derive(said);
+    w.subscriptions := said;
+    w.dates := coalesce(dates, was.dates);
+    -- With arrears the same answer can give another plan than it did, because a grace has ended.
+    IF said IS DISTINCT FROM was.subscriptions OR trueup.has_arrears(said) THEN
+        PERFORM trueup.stamp_arrears(was.subscriptions, said, dates);
+        SELECT * INTO w.plan, w.seats, w.subscription_id, w.status, w.reason, w.addons, w.phases
+        FROM trueup.derived(said, NULL, NULL);
         INSERT INTO trueup.subscription_owners
         SELECT s ->> 'id', w.customer_id FROM jsonb_array_elements(said) AS s
         ON CONFLICT DO NOTHING;
     END IF;
-    IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) AND (
-        w.plan IS DISTINCT FROM was.plan OR EXISTS (SELECT FROM trueup.plans WHERE name = w.plan AND per_seat <> '{}')
-    ) THEN
-        direction := trueup.record_change(
-            w, was.plan, w.plan, w.cause, w.event_id, request,
-            CASE WHEN w.plan = was.plan THEN 'seats: ' || w.seats ELSE w.subscription_id || ' is ' || w.status END
-        );
-    ELSIF (w.subscription_id, w.status, w.reason) IS DISTINCT FROM (was.subscription_id, was.status, was.reason)
+    IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) THEN
+        direction := trueup.record_sync(was, w, request);
+    END IF;
+    IF w IS DISTINCT FROM was
         OR (w.plan IS NOT NULL AND was.synced_at <= (SELECT lapse_line FROM trueup.freshness)) THEN
         PERFORM trueup.announce(w.workspace_id);
     END IF;
-    w.subscriptions := said;
     w.request_id := request;
     w.synced_at := w.claimed_at;
     w.synced_revision := w.claimed_revision;
@@ -153,9 +155,10 @@ DECLARE
     settled text[] := ARRAY(SELECT workspace_id FROM unnest(ended) WHERE due_at IS NULL);
 BEGIN
     UPDATE trueup.workspaces AS w SET
-        subscriptions = e.subscriptions, request_id = e.request_id,
+        subscriptions = e.subscriptions, dates = e.dates, request_id = e.request_id,
         synced_at = e.synced_at, synced_revision = e.synced_revision,
         plan = e.plan, seats = e.seats, subscription_id = e.subscription_id, status = e.status, reason = e.reason,
+        addons = e.addons, phases = e.phases,
         due_at = e.due_at, cause = e.cause, event_id = e.event_id, pending_since = e.pending_since,
         fence = NULL, lease_until = NULL,
         failures = e.failures, failed_at = e.failed_at,
@@ -168,9 +171,9 @@ BEGIN
     END IF;
 END $$;
 
--- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, request_id, error_kind, error,
--- own_fault}]. A result with no subscriptions and no error just gives the claim back. One row for each, in order;
--- `wait` and `priority` are set if the workspace is still due and the caller is to try again.
+-- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, dates, request_id, error_kind,
+-- error, own_fault}]. A result with no subscriptions and no error just gives the claim back. One row for each, in
+-- order; `wait` and `priority` are set if the workspace is still due and the caller is to try again.
 CREATE OR REPLACE FUNCTION trueup.finish_claims(batch jsonb, stuck_retry interval)
 RETURNS TABLE (outcome text, wait float8, priority smallint, direction text, drift_found_by text, event_age float8)
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
@@ -222,10 +225,11 @@ BEGIN
             IF some_are_moving THEN
                 w := trueup.moved(w);
             END IF;
-            ending := trueup.synced(w, result -> 'subscriptions', result ->> 'request_id');
+            ending := trueup.synced(w, result -> 'subscriptions', nullif(result -> 'dates', 'null'), result ->> 'request_id');
             direction := ending.direction;
             outcome := CASE WHEN direction IS NULL THEN 'unchanged' ELSE 'changed' END;
-            IF direction IS NOT NULL AND w.subscriptions IS NOT NULL AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
+            IF direction IS NOT NULL AND w.subscriptions <> result -> 'subscriptions'
+                AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
                 drift_found_by := w.cause;
             END IF;
             IF w.cause = 'webhook' THEN

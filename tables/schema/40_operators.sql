@@ -35,16 +35,8 @@ BEGIN
     IF new_plan IS NULL AND w.override_plan IS NULL THEN
         RAISE EXCEPTION 'workspace % has no override', quote_literal(id)
             USING ERRCODE = 'no_data_found', HINT = 'Check the id with `trueup explain`.';
-    ELSIF new_plan IS NOT NULL AND NOT EXISTS (SELECT FROM trueup.plans WHERE name = new_plan) THEN
-        RAISE EXCEPTION 'the catalogue has no plan %', quote_literal(new_plan) USING
-            ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT 'Use one of: ' || coalesce(string_agg(name, ', ' ORDER BY rank), '') FROM trueup.plans);
-    ELSIF new_seats IS NULL AND EXISTS (SELECT FROM trueup.plans WHERE name = new_plan AND per_seat <> '{}') THEN
-        RAISE EXCEPTION 'the limits of plan % follow a number of seats', quote_literal(new_plan)
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Add --seats N.';
-    ELSIF until <= now() THEN
-        RAISE EXCEPTION 'the end, %, is in the past', until
-            USING ERRCODE = 'invalid_parameter_value', HINT = 'Give a later time, or --clear to end an override now.';
+    ELSIF new_plan IS NOT NULL THEN
+        PERFORM trueup.check_plan(new_plan), trueup.check_seats(new_plan, new_seats), trueup.check_end(until);
     END IF;
 
     was := (trueup.entitlement(id)).effective_plan;

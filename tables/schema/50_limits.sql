@@ -19,9 +19,8 @@ BEGIN
     -- Read after the wait for the guard, so that READ COMMITTED sees a plan that changed meanwhile.
     limits := (trueup.entitlement(workspace_id)).limits;
     IF NOT limits ? resource THEN
-        RAISE EXCEPTION 'the plan catalogue has no resource %', quote_literal(resource) USING
-            ERRCODE = 'invalid_parameter_value',
-            HINT = (SELECT 'It has: ' || coalesce(string_agg(key, ', '), 'none') FROM jsonb_object_keys(limits) AS key);
+        RAISE EXCEPTION 'the plan catalogue has no resource %', quote_literal(resource)
+            USING ERRCODE = 'invalid_parameter_value', HINT = trueup.it_has(limits);
     END IF;
     RETURN (limits ->> resource)::bigint;
 END $$;

@@ -11,7 +11,7 @@ DECLARE
     next_payer record;
 BEGIN
     SELECT synced_at, lapses_at INTO next_payer FROM trueup.standing
-    WHERE stored_plan IS NOT NULL AND synced_at > lapse_line AND NOT overridden
+    WHERE stored_plan IS NOT NULL AND synced_at > lapse_line AND needs_sync
     ORDER BY synced_at LIMIT 1;
     RETURN jsonb_build_object(
         'freshness_seconds', date_part('epoch', c.freshness),
@@ -22,10 +22,10 @@ BEGIN
         'next_lapse_seconds', date_part('epoch', least(
             greatest(now() + c.freshness, c.extended_until),
             next_payer.lapses_at,
-            -- An override puts a lapse off, so the next may be that of an overridden payer with an older sync.
+            -- An override or a grant puts a lapse off, so the next may be that of such a payer with an older sync.
             (
                 SELECT min(lapses_at) FROM trueup.standing
-                WHERE stored_plan IS NOT NULL AND overridden AND synced_at < coalesce(next_payer.synced_at, 'infinity')
+                WHERE stored_plan IS NOT NULL AND NOT needs_sync AND synced_at < coalesce(next_payer.synced_at, 'infinity')
             )
         ) - now()),
         'lapsed_workspaces', (
@@ -50,7 +50,8 @@ BEGIN
             WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = u.customer_id)
         ),
         'downgrades_last_hour', (
-            SELECT count(*) FROM trueup.history WHERE at > now() - interval '1 hour' AND direction = 'downgrade'
+            SELECT count(*) FROM trueup.history
+            WHERE at > now() - interval '1 hour' AND direction = 'downgrade' AND (note ^@ trueup.trial_note()) IS NOT TRUE
         ),
         'stripe_outage', CASE WHEN b.outage_since IS NULL THEN '{}' ELSE jsonb_build_object(b.outage_kind, 1) END,
         'stripe_budget', jsonb_build_object('configured', b.rate, 'current', b.rate * trueup.current_share(b)),
@@ -82,11 +83,24 @@ END $$;
 -- Reads the whole table.
 CREATE OR REPLACE FUNCTION trueup.current_totals() RETURNS jsonb
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off RETURN (
-    SELECT jsonb_build_object('linked_workspaces', coalesce(sum(count), 0), 'paid_workspaces',
-                              coalesce(sum(count) FILTER (WHERE paid), 0))
-    FROM (
-        SELECT plan IS NOT NULL AS paid, count(*) FROM trueup.workspaces WHERE customer_id IS NOT NULL GROUP BY 1
-    ) AS counts
+    WITH counts AS (
+        SELECT count(*) AS linked, count(plan) AS paid,
+               array_agg(workspace_id) FILTER (WHERE reason = 'grace' OR (plan IS NOT NULL AND status = 'trialing')) AS some
+        FROM trueup.workspaces WHERE customer_id IS NOT NULL
+    ), candidates AS (
+        SELECT unnest(counts.some) AS id FROM counts
+        UNION SELECT workspace_id FROM trueup.grants WHERE is_trial AND until > now()
+    )
+    SELECT jsonb_build_object(
+        'linked_workspaces', (SELECT linked FROM counts),
+        'paid_workspaces', (SELECT paid FROM counts),
+        'grace_workspaces', count(*) FILTER (WHERE source = 'stripe' AND reason_if_fresh = 'grace'),
+        'trial_workspaces', jsonb_build_object(
+            'stripe', count(*) FILTER (WHERE source = 'stripe' AND status = 'trialing'),
+            'application', count(*) FILTER (WHERE source = 'trial')
+        )
+    )
+    FROM candidates, LATERAL (SELECT * FROM trueup.choices WHERE is_now AND workspace_id = id LIMIT 1) AS c
 );
 
 -- For scrapes. Whichever process finds an entry expired renews it, so all replicas show the same figures and no

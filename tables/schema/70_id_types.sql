@@ -8,6 +8,10 @@ BEGIN
         EXECUTE format($functions$
             CREATE OR REPLACE FUNCTION trueup.entitlement(workspace_id %1$s) RETURNS trueup.entitlements
                 LANGUAGE sql STABLE RETURN trueup.entitlement(workspace_id::text);
+            CREATE OR REPLACE FUNCTION trueup.entitlement_details(workspace_id %1$s) RETURNS trueup.entitlement_details
+                LANGUAGE sql STABLE RETURN trueup.entitlement_details(workspace_id::text);
+            CREATE OR REPLACE FUNCTION trueup.has_feature(workspace_id %1$s, feature text) RETURNS boolean
+                LANGUAGE sql STABLE RETURN trueup.has_feature(workspace_id::text, feature);
             CREATE OR REPLACE FUNCTION trueup.link_customer(workspace_id %1$s, customer_id text) RETURNS bigint
                 LANGUAGE sql RETURN trueup.link_customer(workspace_id::text, customer_id);
             CREATE OR REPLACE FUNCTION trueup.unlink_customer(workspace_id %1$s) RETURNS void
@@ -16,6 +20,18 @@ BEGIN
                 LANGUAGE sql RETURN trueup.request_sync(workspace_id::text);
             CREATE OR REPLACE FUNCTION trueup.lock_limit(workspace_id %1$s, resource text) RETURNS bigint
                 LANGUAGE sql RETURN trueup.lock_limit(workspace_id::text, resource);
+            CREATE OR REPLACE FUNCTION trueup.start_trial(workspace_id %1$s, plan text) RETURNS timestamptz
+                LANGUAGE sql RETURN trueup.start_trial(workspace_id::text, plan);
+            CREATE OR REPLACE FUNCTION trueup.grant_plan(
+                workspace_id %1$s, plan text, reason text, until timestamptz DEFAULT NULL, seats bigint DEFAULT NULL
+            ) RETURNS text LANGUAGE sql RETURN trueup.grant_plan(workspace_id::text, plan, reason, until, seats);
+            CREATE OR REPLACE FUNCTION trueup.revoke_plan(workspace_id %1$s, plan text) RETURNS boolean
+                LANGUAGE sql RETURN trueup.revoke_plan(workspace_id::text, plan);
+            CREATE OR REPLACE FUNCTION trueup.adjust(
+                workspace_id %1$s, replacements jsonb, reason text, until timestamptz DEFAULT NULL, only_on text DEFAULT NULL
+            ) RETURNS integer LANGUAGE sql RETURN trueup.adjust(workspace_id::text, replacements, reason, until, only_on);
+            CREATE OR REPLACE FUNCTION trueup.unadjust(workspace_id %1$s, name text DEFAULT NULL) RETURNS integer
+                LANGUAGE sql RETURN trueup.unadjust(workspace_id::text, name);
         $functions$, id_type);
     END LOOP;
 END $$;

@@ -6,12 +6,14 @@ CREATE OR REPLACE FUNCTION trueup.rights() RETURNS TABLE (profile text, privileg
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
-            ('reader', '{entitlement}'::text[], '{entitlements}'::text[]),
-            ('application', '{link_customer,unlink_customer,request_sync,lock_limit}', '{}'),
+            ('reader', '{entitlement,entitlement_details,has_feature,catalogue}'::text[],
+                '{entitlements,entitlement_details,migrations}'::text[]),
+            ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial}', '{}'),
             ('migrations', '{enforce_limit,stop_enforcing_limit,check_enforceable,refuse_growth}', '{enforced_limits}'),
-            ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles}', '{migrations}'),
-            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,has_ended,rights,access_faults}',
-                '{*}'),
+            ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
+                grant_plan,revoke_plan,adjust,unadjust}', '{}'),
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,items,unknown_items,
+                has_ended,standing_at,rights,access_faults}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (
         VALUES

@@ -3,7 +3,7 @@
 --
 -- That release unpacks rows by position. It also calls these, which live in their own files while their shapes hold:
 -- claim, sweep, prune, resolve_lookup, take_read, book_read, slow_down, cached_figures, the scan's functions,
--- set_override, derive, rederived and catalogue_lock. To change one's shape, give it a new name and keep the old here.
+-- set_override, derive and catalogue_lock. To change one's shape, give it a new name and keep the old here.
 
 -- It left work due with an emit_at and no row in the queue, and its `import` still does. Each tick queues some of
 -- that, in the order that it had, which spares the migration from rewriting a backlog under its lock.
@@ -58,6 +58,26 @@ $$;
 CREATE OR REPLACE FUNCTION trueup.background_turn(cause text, plan text, synced_at timestamptz) RETURNS timestamptz
 LANGUAGE sql STABLE RETURN coalesce(synced_at, now());
 
+CREATE OR REPLACE FUNCTION trueup.rederived(subscriptions jsonb, imported_plan text, imported_seats bigint)
+RETURNS TABLE (plan text, seats bigint, subscription_id text, status text, reason text) LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT plan, seats, subscription_id, status, reason FROM trueup.derived(subscriptions, imported_plan, imported_seats)
+$$;
+
+-- Its `plans apply` begins by deleting the plans, and would store them again without the keys that it does not know.
+CREATE OR REPLACE FUNCTION trueup.keep_new_keys() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('trueup.knows_every_key', true) IS DISTINCT FROM 'on' AND EXISTS (
+        SELECT FROM trueup.plans WHERE quotas || features || states <> '{}' OR num_nonnulls(trial, grace) > 0
+        UNION ALL SELECT FROM trueup.addons
+    ) THEN
+        RAISE EXCEPTION 'the catalogue has keys that this release of trueup does not know, and would erase'
+            USING ERRCODE = 'feature_not_supported', HINT = 'Run `trueup plans apply` with the newer release.';
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER new_keys_are_kept BEFORE DELETE ON trueup.plans
+    FOR EACH STATEMENT EXECUTE FUNCTION trueup.keep_new_keys();
+
 CREATE OR REPLACE FUNCTION trueup.follow_catalogue(workspace_ids text[]) RETURNS void LANGUAGE sql AS $$
     SELECT trueup.begin_catalogue();
     INSERT INTO trueup.moves SELECT * FROM trueup.needed_moves;
@@ -83,5 +103,5 @@ CREATE OR REPLACE FUNCTION trueup.release(w trueup.workspaces, pause interval) R
 $$;
 
 CREATE OR REPLACE FUNCTION trueup.store(w trueup.workspaces, said jsonb, request text) RETURNS text LANGUAGE sql AS $$
-    SELECT direction FROM trueup.synced(w, said, request) AS stored, trueup.save_claims(ARRAY[stored.w], '{}')
+    SELECT direction FROM trueup.synced(w, said, NULL, request) AS stored, trueup.save_claims(ARRAY[stored.w], '{}')
 $$;

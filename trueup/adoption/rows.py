@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from billing.catalogue import Catalogue, Plan
-from billing.ids import is_customer_id, is_workspace_id
+from billing.ids import is_customer_id, is_name
 from tables.adoption import Link
 from trueup.adoption.sheet import Sheet
 from trueup.adoption.times import TimeError, TimeReader
@@ -21,7 +21,9 @@ class _RowError(Exception):
     pass
 
 
-def read_links(sheet: Sheet, catalogue: Catalogue, times: TimeReader, now: datetime) -> tuple[list[Link], int]:
+def read_links(
+    sheet: Sheet, catalogue: Catalogue, times: TimeReader, now: datetime, *, chosen_ids: bool = False
+) -> tuple[list[Link], int]:
     """The links to make, and how many workspaces have no customer and so need none."""
 
     def read(number: int, row: dict[str, str]) -> Link | None:
@@ -29,10 +31,10 @@ def read_links(sheet: Sheet, catalogue: Catalogue, times: TimeReader, now: datet
         paid = plan if plan is not catalogue.plans[0] else None
         if not customer:
             if paid:
-                raise _RowError(f"{workspace} is on {paid.name} with no customer; give one, or use `trueup override`")
+                raise _RowError(f"{workspace} is on {paid.name} with no customer; give one, or use `trueup grant-plan`")
             return None
-        if not is_customer_id(customer):
-            raise _RowError(f"customer_id {_quote(customer)} is not a Stripe customer id, like cus_NffrFeUfNV2Hib")
+        if not is_customer_id(customer, may_be_chosen=chosen_ids):
+            raise _RowError(f"customer_id {_quote(customer)} is not a Stripe customer id, {_id_advice(customer)}")
         synced_at = _time(row, times, now)
         if not paid:
             return Link(number, workspace, customer)
@@ -83,6 +85,13 @@ def _without_clashes(sheet: Sheet, links: list[Link]) -> list[Link]:
     return [link for link in by_workspace.values() if link.line not in clashes]
 
 
+def _id_advice(text: str) -> str:
+    if text.startswith("acct_"):
+        return "but an account's; use the cus_ id, which is the customer of that account's subscription"
+    could_be = is_customer_id(text, may_be_chosen=True)
+    return "like cus_NffrFeUfNV2Hib" + ("; if your application chose that id, add --chosen-ids" if could_be else "")
+
+
 def _quote(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "...")
 
@@ -93,7 +102,7 @@ def _cell(row: dict[str, str], column: str) -> str:
 
 
 def _workspace(row: dict[str, str]) -> str:
-    if not is_workspace_id(row["workspace_id"]):
+    if not is_name(row["workspace_id"]):
         raise _RowError("workspace_id must have 1 to 255 characters of text")
     return row["workspace_id"]
 

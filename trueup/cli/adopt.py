@@ -84,6 +84,7 @@ def _say_problems(sheet: Sheet) -> None:
 @click.option("--skip-invalid", is_flag=True, help="Import the sound rows although others are not.")
 @click.option("--timezone", "zone", type=_zone, metavar="ZONE", help="The zone of times that have none. [default: UTC]")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read a date like 03/04/2026.")
+@click.option("--chosen-ids", is_flag=True, help="Take customer ids that the application chose, unlike cus_ ones.")
 @json_option
 @with_database
 async def import_(
@@ -94,6 +95,7 @@ async def import_(
     skip_invalid: bool,
     zone: ZoneInfo | None,
     date_order: str | None,
+    chosen_ids: bool,
     as_json: bool,
 ) -> int:
     """Link many workspaces at once, all or none. Safe to repeat; a synced row is never overwritten.
@@ -107,7 +109,7 @@ async def import_(
         catalogue, now = await plans.required(transaction), await installation.now(transaction)
         with progress() as bar:
             checking = bar.add_task("Checking", total=len(sheet.rows))
-            links, no_customer = read_links(sheet, catalogue, times, now)
+            links, no_customer = read_links(sheet, catalogue, times, now, chosen_ids=chosen_ids)
             bar.advance(checking, len(sheet.rows) - len(links))
             judged = await adoption.judge(transaction, links, "plan" in sheet.columns, partial(bar.advance, checking))
             sheet.problems += judged.conflicts

@@ -1,8 +1,9 @@
 """What commands share: the database, `--json`, exit codes and safe output."""
 
 import asyncio
+import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -11,7 +12,7 @@ import orjson
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from billing.ids import is_workspace_id
+from billing.ids import is_name
 from billing.settings import load_settings
 from tables import installation
 from tables.database import Database
@@ -39,12 +40,18 @@ def wants_json(ctx: click.Context) -> bool:
     return bool(ctx.meta.get(_JSON))
 
 
+@contextlib.asynccontextmanager
+async def current_database() -> AsyncIterator[Database]:
+    async with Database(load_settings()) as db:
+        await installation.require_current(db)
+        yield db
+
+
 def with_database(command: Callable[Concatenate[Database, P], Coroutine[Any, Any, int | None]]) -> Callable[P, None]:
     """Run an async command on a database whose schema is current. What it returns is the exit status."""
 
     async def run(*args: P.args, **kwargs: P.kwargs) -> int | None:
-        async with Database(load_settings()) as db:
-            await installation.require_current(db)
+        async with current_database() as db:
             return await command(db, *args, **kwargs)
 
     @functools.wraps(command)
@@ -55,7 +62,7 @@ def with_database(command: Callable[Concatenate[Database, P], Coroutine[Any, Any
 
 
 def workspace_id(value: str) -> str:
-    if not is_workspace_id(value):
+    if not is_name(value):
         raise click.BadParameter("an id has 1 to 255 characters of text")
     return value
 
@@ -67,6 +74,11 @@ def printable(value: object) -> str:
 
 def say(line: str = "", **style: Any) -> None:
     click.secho(printable(line), **style)
+
+
+def heading(title: str) -> None:
+    say()
+    say(title, bold=True)
 
 
 def tell(line: str) -> None:

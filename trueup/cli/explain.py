@@ -8,15 +8,16 @@ from datetime import UTC, datetime
 import click
 
 from billing.errors import ERROR_ADVICE, TrueupError
-from billing.ids import is_customer_id
 from billing.settings import load_settings
 from billing.subscriptions import Stored
-from tables import account, operators, reports
+from tables import account, explanation, operators, plans
 from tables.database import Database
+from tables.explanation import Derived, Details, Explanation, Standing
 from tables.operators import Identity
-from tables.reports import Derived, Details, Entitlement, Explanation
+from trueup.cli import reasons
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
+    heading,
     json_option,
     moment,
     print_json,
@@ -57,14 +58,14 @@ class _Compared(_Read):
 @json_option
 @with_database
 async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
-    """Say why a workspace has its plan. ID is a workspace's, a customer's or a subscription's.
+    """Say why a workspace has its plan and each value. ID is a workspace's, a customer's or a subscription's.
 
     Exits with 3 if the plan has lapsed, the workspace is stuck, its price is unknown, the customer has no workspace,
     or --live finds a difference.
     """
     who, at_stripe = await operators.identify(db, any_id), None
     if live and (who.customer_id or (not who.workspace_id and any_id.startswith(("cus_", "sub_")))):
-        customer, at_stripe = await _read_stripe(db, who.customer_id or any_id)
+        customer, at_stripe = await _read_stripe(db, who.customer_id, any_id)
         who = Identity(who.workspace_id or (await operators.identify(db, customer)).workspace_id, customer)
     if who == Identity():
         advice = "" if live else ", or add --live to look a customer or subscription up at Stripe"
@@ -72,21 +73,23 @@ async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
             f"trueup knows no workspace, customer or subscription {any_id!r}. A workspace that was never linked has "
             f"the free plan. Check the id{advice}."
         )
-    report = await reports.explain(db, who)
+    report = await explanation.explain(db, who)
+    values = reasons.values(report, await plans.required(db)) if report.standing else []
     e, details = report.entitlement, report.details
     if isinstance(at_stripe, _Read) and e and details:
         agrees, same_plan = at_stripe.subscriptions == details.subscriptions, at_stripe.plan == e.synced_plan
         at_stripe = _Compared(**vars(at_stripe), agrees=agrees, same_plan=same_plan)
     if as_json:
-        print_json(asdict(report) | {"why": _why(report), "live": at_stripe})
+        words = {"why": reasons.why(report), "values": values, "next_change": reasons.next_change(report)}
+        print_json(asdict(report) | words | {"live": at_stripe})
     else:
-        _print(report, at_stripe)
+        _print(report, values, at_stripe)
     troubled = not (e and details) or details.stuck or e.reason in _BAD_REASONS
     confirmed = isinstance(at_stripe, _Compared) and at_stripe.agrees
     return FOUND_A_PROBLEM * bool(troubled or (at_stripe and not confirmed))
 
 
-async def _read_stripe(db: Database, stripe_id: str) -> tuple[str, _Read | _Unread]:
+async def _read_stripe(db: Database, customer: str | None, stripe_id: str) -> tuple[str, _Read | _Unread]:
     """A failed read is part of the answer: the rest of it matters most when Stripe is away."""
     from billing.reader import ReadError, StripeReader
 
@@ -98,71 +101,76 @@ async def _read_stripe(db: Database, stripe_id: str) -> tuple[str, _Read | _Unre
         await asyncio.sleep(await account.book_read(db, None))
 
     async with StripeReader(settings) as reader:
-        customer = stripe_id
-        if not is_customer_id(stripe_id):
+        if not customer and stripe_id.startswith("sub_"):
             await pay()
             customer = await reader.owner_of(stripe_id)
+        customer = customer or stripe_id
         try:
             await pay()
             reading = await reader.read_customer(customer, True, pay)
         except ReadError as error:
             return customer, _Unread(str(error), error.kind, error.request_id)
-    derived = await reports.derive(db, reading.subscriptions)
+    derived = await explanation.derive(db, reading.subscriptions)
     return customer, _Read(**vars(derived), subscriptions=reading.subscriptions, request_id=reading.request_id)
 
 
-def _why(report: Explanation) -> str:
-    e, details, now = report.entitlement, report.details, report.now
-    if e is None or details is None:
-        return "This customer is linked to no workspace, so it grants nothing. Link it with trueup.link_customer."
-    match e.reason:
-        case "override":
-            end = f"until {moment(details.override_until, now)}" if details.override_until else "with no end"
-            return f"It has an override {end}: {details.override_reason}. Without it: {e.synced_plan}."
-        case "stale":
-            return f"It pays for {e.synced_plan}, but that lapsed for want of a sync. A good sync restores it."
-        case "subscribed" if details.subscriptions is None:
-            return "The plan was imported, and is not yet confirmed by Stripe."
-        case "subscribed":
-            return f"Subscription {e.subscription_id} is {e.status}, on a price or product of this plan."
-        case "inactive":
-            return f"No subscription grants a plan; {e.subscription_id} is {e.status}."
-        case "unknown_price":
-            return (
-                f"Subscription {e.subscription_id} is {e.status}, but none of its prices is in a plan. "
-                "Add one to the catalogue and run `trueup plans apply`."
-            )
-        case "no_subscription":
-            return "Its customer has no subscription. If they say they pay, look for a second Stripe customer."
-        case "never_synced":
-            return "It is linked, and Stripe has not been read yet."
-    return "It is linked to no Stripe customer."
-
-
-def _print(report: Explanation, live: _Read | _Unread | None) -> None:
-    e, details = report.entitlement, report.details
+def _print(report: Explanation, values: list[reasons.Value], live: _Read | _Unread | None) -> None:
+    e, details = report.standing, report.details
     if e:
         say(f"Workspace {e.workspace_id} is on {e.effective_plan} ({e.reason}).", bold=True)
     else:
         say(f"Customer {report.customer_id} has no workspace.", bold=True)
-    say(_why(report))
+    say(reasons.why(report))
+    if report.double_payer:
+        say(
+            f"! Its customer pays more than once: {report.double_payer}. Was one meant for another workspace?",
+            fg="yellow",
+        )
     if e and details:
         say()
         print_table(_facts(report, e, details))
+        for title, rows in (("Values", list(_value_rows(values))), ("Grants, trials and adjustments", _acts(report))):
+            if rows:
+                heading(title)
+                print_table(rows)
         if details.subscriptions is not None:
             _print_subscriptions(f"What Stripe last said (request {details.request_id})", details.subscriptions)
     if live:
         _print_live(live)
-    for title, rows in (("Recent changes", report.changes), ("Recent events", report.events)):
-        if rows:
-            _heading(title)
-            print_table((astuple(row) for row in rows), list(vars(rows[0])))
+    for title, recent in (("Recent changes", report.changes), ("Recent events", report.events)):
+        if recent:
+            heading(title)
+            print_table((astuple(row) for row in recent), list(vars(recent[0])))
 
 
-def _facts(report: Explanation, e: Entitlement, d: Details) -> Iterator[tuple[str, object]]:
+def _value_rows(values: list[reasons.Value]) -> Iterator[tuple[str, ...]]:
+    for value in values:
+        first, *rest = value.sources
+        yield value.name, value.shown, first
+        yield from (("", "", source) for source in rest)
+
+
+def _acts(report: Explanation) -> list[tuple[str, str]]:
+    """Also those that have ended, or that something else hides."""
+    rows = [
+        (f"{'trial' if g.is_trial else 'grant'} of {g.plan}" + (f", {g.seats} seats" if g.seats is not None else ""), g)
+        for g in report.grants
+    ]
+    adjusted = [
+        (f"adjustment of {a.name}" + (f", only on {a.only_on}" if a.only_on else ""), a) for a in report.adjustments
+    ]
+    return [(what, reasons.act(act, report.now)) for what, act in (*rows, *adjusted)]
+
+
+def _facts(report: Explanation, e: Standing, d: Details) -> Iterator[tuple[str, object]]:
     now = report.now
     yield "Customer", e.customer_id
-    yield "Limits", ", ".join(f"{name} {'unlimited' if n is None else n}" for name, n in e.limits.items()) or None
+    if e.period_start and e.period_end:
+        yield "Period", f"{e.price_id}, from {stamp(e.period_start)} to {moment(e.period_end, now)}"
+    for title, time in (("Trial ends", e.trial_end), ("Grace ends", e.grace_until), ("Cancels", e.cancel_at)):
+        if time:
+            yield title, moment(time, now)
+    yield "Next change", reasons.next_change(report) or "none, by time alone"
     yield "Last good sync", moment(e.synced_at, now) if e.synced_at else "never"
     if d.plan and e.fresh_until:
         extended = f"; extended for all: {report.extension_reason}" if report.extension_reason else ""
@@ -182,14 +190,9 @@ def _facts(report: Explanation, e: Entitlement, d: Details) -> Iterator[tuple[st
             yield "", ERROR_ADVICE[d.error_kind]
 
 
-def _heading(title: str) -> None:
-    say()
-    say(title, bold=True)
-
-
 def _print_live(live: _Read | _Unread) -> None:
     if isinstance(live, _Unread):
-        _heading("Stripe could not be read now")
+        heading("Stripe could not be read now")
         say(f"  {live.error} (request {live.request_id or 'not answered'})", fg="red")
         say(f"  {ERROR_ADVICE[live.error_kind]}")
         return
@@ -201,10 +204,12 @@ def _print_live(live: _Read | _Unread) -> None:
     else:
         effect = "the same plan" if live.same_plan else f"{live.plan} ({live.reason})"
         say(f"  That differs from what is stored, and gives {effect}. `trueup sync` stores it.", fg="red")
+    if live.reason == "inactive" and live.status == "past_due" and not getattr(live, "agrees", False):
+        say("  If its plan has a grace, that is dated only once this is stored, and may still apply.")
 
 
 def _print_subscriptions(title: str, subscriptions: list[Stored]) -> None:
-    _heading(title)
+    heading(title)
     print_table(map(_subscription, subscriptions) if subscriptions else [["no subscriptions"]])
 
 

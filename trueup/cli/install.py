@@ -1,20 +1,16 @@
-"""Setting an installation up: `migrate`, `plans`, `grant`, `topic` and `mode`."""
+"""Setting an installation up: `migrate`, `grant`, `topic` and `mode`."""
 
 import asyncio
-from importlib.resources import files
-from pathlib import Path
 
 import click
 
-from billing.catalogue_file import read_catalogue
 from billing.errors import TrueupError
 from billing.settings import load_settings
 from tables import access, account
 from tables import migrate as migration
-from tables import plans as stored_plans
 from tables.access import Profile
 from tables.database import Database
-from trueup.cli.common import FOUND_A_PROBLEM, json_option, patience_option, print_json, say, tell, with_database
+from trueup.cli.common import patience_option, say, tell, with_database
 
 
 @click.command()
@@ -41,50 +37,6 @@ def migrate(dry_run: bool, patience: float) -> None:
     asyncio.run(run())
 
 
-@click.group()
-def plans() -> None:
-    """Manage the plan catalogue."""
-
-
-@plans.command()
-def example() -> None:
-    """Print a catalogue to start from."""
-    click.echo((files("trueup") / "plans.toml").read_text("utf-8"), nl=False)
-
-
-@plans.command()
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-@click.option("--force", is_flag=True, help="Apply even if that downgrades payers or drops a plan in use.")
-@patience_option(stored_plans.PATIENCE_SECONDS)
-@json_option
-@with_database
-async def apply(db: Database, file: Path, dry_run: bool, force: bool, patience: float, as_json: bool) -> int:
-    """Replace the catalogue with FILE, and derive every plan again from what Stripe last said."""
-    preview = await stored_plans.apply(
-        db, read_catalogue(file), dry_run=dry_run, force=force, patience=patience, tell=tell
-    )
-    if as_json:
-        print_json(preview)
-        return FOUND_A_PROBLEM * preview.refused
-    for change in preview.changes:
-        say(f"  {change}")
-    for move in preview.moves:
-        say(f"  workspaces that move from {move.old_plan} to {move.new_plan}: {move.workspaces:,}")
-    if preview.changes and not preview.moves:
-        say("  no workspace changes plan")
-    for problem in (*preview.harms, *preview.blockers):
-        say(f"! {problem}", fg="red")
-    if preview.refused:
-        advice = "" if preview.blockers else " If this is what you mean, add --force."
-        say(f"{'This would be refused' if dry_run else 'Refused'}; nothing was changed.{advice}", err=True)
-    elif preview.applied:
-        say("Applied.")
-    else:
-        say("Dry run; nothing was changed." if preview.changes else "The catalogue is already as in the file.")
-    return FOUND_A_PROBLEM * preview.refused
-
-
 _profile_argument = click.argument("profile", type=click.Choice([profile.value for profile in Profile]))
 
 
@@ -96,10 +48,10 @@ async def grant(db: Database, profile: str, role: str) -> None:
     """Give a Postgres ROLE the least that its job needs. `migrate` keeps it up to date.
 
     \b
-    reader       read entitlements
-    application  that, and link, unlink, request a sync and take a limit's guard
+    reader       read entitlements and the catalogue
+    application  that, and link, unlink, request a sync, start a trial and take a limit's guard
     migrations   what an application may, and enforce limits on tables that it owns
-    operator     what an application may, and run override, extend and sync
+    operator     what an application may, and grant plans, adjust, override, extend and sync
     monitoring   read everything, write nothing
     gateway      run `trueup gateway`: take in events, and nothing else
     """
@@ -143,4 +95,4 @@ async def mode(db: Database, mode: str) -> None:
     say(f"The database now belongs to {mode} mode. Customers of the other mode will fail to sync until relinked.")
 
 
-COMMANDS = (migrate, plans, grant, revoke, topic, mode)
+COMMANDS = (migrate, grant, revoke, topic, mode)

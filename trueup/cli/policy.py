@@ -1,22 +1,26 @@
-"""Exceptions that a person makes: `override` and `extend`."""
+"""Exceptions that a person makes: grants, adjustments, overrides and extensions."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 import click
 
-from billing.catalogue import parse_duration
+from billing.catalogue import describe, parse_duration
+from billing.catalogue_file import parse_value
 from billing.errors import TrueupError
 from tables import installation, operators, reports
 from tables.database import Database
+from tables.reports import EntitlementDetails
 from trueup.cli.common import json_option, moment, print_json, say, with_database, workspace_id
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
 _LONGEST_EXTENSION = timedelta(days=30)
 _WHEN = "A duration such as 12h or 30d, or a time such as 2027-01-31T18:00Z (UTC if it has no zone)."
 
+When = timedelta | datetime | None
 
-def _when(text: str) -> timedelta | datetime:
+
+def _when(text: str) -> When:
     try:
         when = parse_duration(text) or datetime.fromisoformat(text)
         if isinstance(when, timedelta):
@@ -33,34 +37,154 @@ def _reason(text: str) -> str:
     return text.strip()
 
 
-def _from(now: datetime, when: timedelta | datetime | None) -> datetime | None:
-    return now + when if isinstance(when, timedelta) else when
+def _replacement(text: str) -> tuple[str, object]:
+    name, equals, value = map(str.strip, text.partition("="))
+    if not (name and equals and text.isprintable()):
+        raise click.BadParameter(f"{text!r} is not NAME=VALUE, such as members=400")
+    return name, parse_value(value)
+
+
+_id_argument = click.argument("any_id", metavar="ID", type=workspace_id)
+_reason_option = click.option("--reason", type=_reason, metavar="TEXT", required=True, help="Why; kept in the history.")
+_until_option = click.option("--until", type=_when, metavar="WHEN", help=f"When it ends by itself. {_WHEN}")
+_seats_option = click.option("--seats", type=click.IntRange(0, 10**9), help="For a plan whose limits follow seats.")
+
+
+async def _end(db: Database, when: When) -> tuple[datetime | None, str]:
+    """The time, and how to say it."""
+    now = await installation.now(db)
+    end = now + when if isinstance(when, timedelta) else when
+    return end, f"until {moment(end, now)}" if end else "with no end"
+
+
+async def _workspace(db: Database, any_id: str) -> str:
+    """An id that trueup does not know is taken for a new workspace's, unless it is plainly Stripe's."""
+    who = await operators.identify(db, any_id)
+    if who.workspace_id is None and (who.customer_id or any_id.startswith(("cus_", "sub_", "acct_"))):
+        raise TrueupError(
+            f"{any_id} is an id of Stripe's, and no workspace is linked to it. Give the workspace's own id, or link "
+            "the customer first."
+        )
+    return who.workspace_id or any_id
+
+
+def _report(row: EntitlementDetails, as_json: bool, done: str, *, gave: bool = False) -> None:
+    if as_json:
+        print_json(row)
+        return
+    say(f"{done} It is on {row.effective_plan} ({row.reason}).")
+    if gave:
+        _doubt_unlinked(row.customer_id)
+
+
+def _doubt_unlinked(customer_id: str | None) -> None:
+    if not customer_id:
+        say("It is linked to no Stripe customer. If you expected one, check the id.", fg="yellow")
+
+
+@click.command("grant-plan")
+@_id_argument
+@click.argument("plan")
+@_reason_option
+@_until_option
+@_seats_option
+@json_option
+@with_database
+async def grant_plan(
+    db: Database, any_id: str, plan: str, reason: str, until: When, seats: int | None, as_json: bool
+) -> None:
+    """Give a workspace at least PLAN. If it pays for a higher one, it has that.
+
+    ID is a workspace's, a customer's or a subscription's. A repeat for the same plan replaces the grant.
+    """
+    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
+    await operators.grant_plan(db, workspace, plan, reason, end, seats)
+    row = await reports.entitlement_details(db, workspace)
+    _report(row, as_json, f"{workspace} has a grant of {plan} {words}.", gave=True)
+
+
+@click.command("revoke-plan")
+@_id_argument
+@click.argument("plan")
+@json_option
+@with_database
+async def revoke_plan(db: Database, any_id: str, plan: str, as_json: bool) -> None:
+    """Take back a workspace's grant of PLAN."""
+    workspace = await _workspace(db, any_id)
+    if not await operators.revoke_plan(db, workspace, plan):
+        raise TrueupError(f"{workspace} has no grant of {plan}. `trueup explain` lists those that it has.")
+    _report(await reports.entitlement_details(db, workspace), as_json, f"{workspace} no longer has a grant of {plan}.")
 
 
 @click.command()
-@click.argument("workspace", type=workspace_id)
+@_id_argument
+@click.argument("replacements", metavar="NAME=VALUE...", nargs=-1, required=True, type=_replacement)
+@_reason_option
+@_until_option
+@click.option("--only-on", metavar="PLAN", help="Only while it is on this plan.")
+@json_option
+@with_database
+async def adjust(
+    db: Database,
+    any_id: str,
+    replacements: tuple[tuple[str, object], ...],
+    reason: str,
+    until: When,
+    only_on: str | None,
+    as_json: bool,
+) -> None:
+    """Replace single limits, quotas or features for one workspace.
+
+    Write each value as the catalogue would: members=400 sso=true projects=unlimited 'regions=["us", "eu"]'
+    """
+    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
+    await operators.adjust(db, workspace, dict(replacements), reason, end, only_on)
+    values = ", ".join(f"{name} {describe(value)}" for name, value in dict(replacements).items())
+    done = f"{workspace} has {values}{f' while on {only_on},' if only_on else ''} {words}."
+    _report(await reports.entitlement_details(db, workspace), as_json, done, gave=True)
+
+
+@click.command()
+@_id_argument
+@click.argument("name", required=False)
+@json_option
+@with_database
+async def unadjust(db: Database, any_id: str, name: str | None, as_json: bool) -> None:
+    """Remove a workspace's adjustment of NAME, or all of them."""
+    workspace = await _workspace(db, any_id)
+    if not (removed := await operators.unadjust(db, workspace, name)):
+        raise TrueupError(f"{workspace} has no adjustment{f' of {name}' if name else ''}. See `trueup explain`.")
+    _report(
+        await reports.entitlement_details(db, workspace), as_json, f"Adjustments removed from {workspace}: {removed}."
+    )
+
+
+@click.command()
+@_id_argument
 @click.argument("plan", required=False)
 @click.option("--reason", type=_reason, metavar="TEXT", help="Why; kept in the history.")
-@click.option("--until", type=_when, metavar="WHEN", help=f"When it ends by itself. {_WHEN}")
-@click.option("--seats", type=click.IntRange(0, 10**9), help="For a plan whose limits follow seats.")
+@_until_option
+@_seats_option
 @click.option("--clear", is_flag=True, help="End the override, and follow Stripe again.")
 @json_option
 @with_database
 async def override(
     db: Database,
-    workspace: str,
+    any_id: str,
     plan: str | None,
     reason: str | None,
-    until: timedelta | datetime | None,
+    until: When,
     seats: int | None,
     clear: bool,
     as_json: bool,
 ) -> None:
-    """Give WORKSPACE a PLAN, whatever Stripe says. It needs no customer, and syncs go on beneath it."""
+    """Hold a workspace on PLAN, even if it pays for a higher one. It needs no customer, and syncs go on beneath it.
+
+    ID is a workspace's, a customer's or a subscription's.
+    """
     if (plan or until or seats is not None) if clear else not (plan and reason):
         raise click.UsageError("Give a PLAN and --reason, or --clear with no plan, end or seats.")
-    now = await installation.now(db)
-    end = _from(now, until)
+    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
     await operators.set_override(db, workspace, plan, seats, reason, end)
     row = await reports.entitlement(db, workspace)
     if as_json:
@@ -68,9 +192,8 @@ async def override(
     elif clear:
         say(f"{workspace} follows Stripe again, and is on {row.effective_plan} ({row.reason}).")
     else:
-        say(f"{workspace} is on {plan} until {moment(end, now) if end else 'the override is cleared'}.")
-        if not row.customer_id:
-            say("It is linked to no Stripe customer. If you expected one, check the id.", fg="yellow")
+        say(f"{workspace} is on {plan} {words if end else 'until the override is cleared'}.")
+        _doubt_unlinked(row.customer_id)
 
 
 @click.command()
@@ -79,17 +202,14 @@ async def override(
 @click.option("--clear", is_flag=True, help="End the extension now.")
 @json_option
 @with_database
-async def extend(
-    db: Database, until: timedelta | datetime | None, reason: str | None, clear: bool, as_json: bool
-) -> None:
+async def extend(db: Database, until: When, reason: str | None, clear: bool, as_json: bool) -> None:
     """Keep every paid plan fresh until a given time, for a long Stripe outage.
 
     Plans that have lapsed come back. A cancellation still takes effect as soon as it is read.
     """
     if until if clear else not (until and reason):
         raise click.UsageError("Give --until and --reason, or --clear.")
-    now = await installation.now(db)
-    end = _from(now, until)
+    (end, _), now = await _end(db, until), await installation.now(db)
     if end and not now < end <= now + _LONGEST_EXTENSION:
         raise TrueupError(f"The end, {moment(end, now)}, must be within the next 30 days. Change --until.")
     count = await operators.extend(db, end, reason or "ended by hand")
@@ -101,4 +221,4 @@ async def extend(
         say(f"There is no extension. Paid workspaces that have lapsed: {count:,}.")
 
 
-COMMANDS = (override, extend)
+COMMANDS = (grant_plan, revoke_plan, adjust, unadjust, override, extend)

@@ -5,13 +5,14 @@ from dataclasses import asdict, astuple
 
 import click
 
-from billing.errors import ERROR_ADVICE
+from billing.errors import ERROR_ADVICE, UNKNOWN_PRICE_ADVICE
 from tables import account, installation, reports
 from tables.database import Database
 from tables.reports import Status
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
     SHOWN,
+    heading,
     json_option,
     moment,
     print_json,
@@ -32,28 +33,41 @@ async def status(db: Database, as_json: bool) -> int:
     """Say whether anyone who paid is about to lose their plan. Exits with 3 if something needs attention."""
     await installation.require_catalogue(db)
     report = await reports.status(db)
-    problems = list(_problems(report))
+    problems, notices = list(_problems(report)), list(_notices(report))
     if as_json:
-        print_json(asdict(report) | {"problems": problems})
+        print_json(asdict(report) | {"problems": problems, "notices": notices})
         return FOUND_A_PROBLEM * bool(problems)
 
     for problem in problems:
         say(f"! {problem}", fg="red", bold=True)
-    if not problems:
+    for notice in notices:
+        say(f"? {notice}", fg="yellow", bold=True)
+    if not (problems or notices):
         say("All is well.", fg="green", bold=True)
     for title, rows in (("Customers", _customers(report)), ("Work", _work(report))):
-        say()
-        say(title, bold=True)
+        heading(title)
         print_table(rows)
     if report.workers:
-        say()
-        say("Workers", bold=True)
+        heading("Workers")
         print_table(_workers(report), ("worker", "last sign of life", "version", "transport", "partitions"))
-    if payers := report.unlinked_payers:
-        say()
-        say("Payers linked to no workspace", bold=True)
-        print_table((astuple(payer) for payer in payers[:SHOWN]), ("customer", "subscription", "plan"))
-        say_rest(len(payers))
+    doubles = [(payer.workspace_id, payer.customer_id, payer) for payer in report.double_payers]
+    for title, header, listed in (
+        (
+            "Payers linked to no workspace",
+            ("customer", "subscription", "plan"),
+            list(map(astuple, report.unlinked_payers)),
+        ),
+        (
+            "Overrides that hide a purchase",
+            ("workspace", "override", "pays for"),
+            list(map(astuple, report.hidden_purchases)),
+        ),
+        ("Customers who pay more than once", ("workspace", "customer", "subscriptions"), doubles),
+    ):
+        if listed:
+            heading(title)
+            print_table(listed[:SHOWN], header)
+            say_rest(len(listed))
     return FOUND_A_PROBLEM * bool(problems)
 
 
@@ -72,15 +86,25 @@ def _problems(report: Status) -> Iterator[str]:
     if f["stuck_workspaces"]:
         yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
     if prices := report.unknown_prices:
-        yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. Add each to a plan, or to `ignore`, in the catalogue."
+        yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. {UNKNOWN_PRICE_ADVICE}"
     if f["unlinked_payers"]:
         yield f"Payers linked to no workspace: {f['unlinked_payers']:,}. Link each with trueup.link_customer."
+
+
+def _notices(report: Status) -> Iterator[str]:
+    """Either may be meant, and nobody could acknowledge it, so they leave the exit status alone."""
+    if hidden := report.hidden_purchases:
+        yield f"Overrides that hide a higher purchase: {len(hidden):,}. `trueup grant-plan` would not."
+    if doubles := report.double_payers:
+        yield f"Customers with several subscriptions that each give a plan: {len(doubles):,}. The highest counts."
 
 
 def _customers(report: Status) -> Iterator[tuple[str, str]]:
     f = report.figures
     mode = "" if report.livemode is None else f" ({account.mode_name(report.livemode)} mode)"
     yield "Workspaces", f"{f['paid_workspaces']:,} paid of {f['linked_workspaces']:,} linked{mode}"
+    yield "In grace", f"{f['grace_workspaces']:,}"
+    yield "In trial", "{stripe:,} at Stripe, {application:,} through the application".format(**f["trial_workspaces"])
     yield "Lapsed now", f"{f['lapsed_workspaces']:,}"
     if f["paid_workspaces"] > f["lapsed_workspaces"]:
         yield "Next lapse, if nothing syncs", f"in {span(f['next_lapse_seconds'])}"

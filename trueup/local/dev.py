@@ -39,7 +39,7 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
         write_private(env_file, "".join(f"{name}={value}\n" for name, value in values.items()))
         lines = ["", "The servers are ready." if infra_only else "trueup is ready."]
         lines.append(f"  Postgres   {servers.postgres.url.rpartition('@')[2]}")
-        which = "no sandbox, since STRIPE_API_KEY is set" if given.api_key else "sandbox; starts empty"
+        which = "no sandbox, since STRIPE_API_KEY is set" if given.api_key else "sandbox; starts with no customers"
         lines.append(f"  Stripe     {values.get('STRIPE_API_BASE', given.api_base)} ({which})")
         if not infra_only:
             lines.append(f"  Webhooks   {webhooks}")
@@ -50,6 +50,7 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(env_file.unlink, missing_ok=True)
+        sandbox = None
         if not given.api_key:
             sandbox = await stack.enter_async_context(Sandbox())
             sandbox.webhooks.url = webhooks
@@ -67,7 +68,24 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
                 preview = await plans.apply(db, catalogue or EXAMPLE_CATALOGUE, force=True)
                 if preview.blockers:
                     raise TrueupError("Cannot apply the catalogue: " + "; ".join(preview.blockers))
+            if sandbox:
+                _stock(sandbox, await plans.required(db))
         await serve(settings, gateway=True, worker=True, on_ready=announce)
+
+
+def _stock(sandbox: Sandbox, catalogue: Catalogue) -> None:
+    """Gives the sandbox each price that the catalogue names, and one for each product: price_NAME for prod_NAME."""
+    account = sandbox.account
+    prices = [id_ for offer in catalogue.offers for id_ in offer.prices]
+    products = [id_ for offer in catalogue.offers for id_ in offer.products]
+    for id_ in catalogue.ignored:
+        (products if id_.startswith("prod_") else prices).append(id_)
+    wanted = dict.fromkeys(prices) | {f"price_{id_.removeprefix('prod_')}": id_ for id_ in products}
+    with account.quietly():
+        for price, product in wanted.items():
+            if not account.prices.find(price):
+                yearly = any(word in price.lower() for word in ("year", "annual"))
+                account.create_price(price, product, interval="year" if yearly else "month")
 
 
 async def serve_sandbox(settings: Settings, port: int, webhook_url: str | None, customers: int, traffic: float) -> None:

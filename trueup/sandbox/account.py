@@ -2,11 +2,12 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
+from trueup.sandbox import periods
 from trueup.sandbox.errors import ApiError, missing
 from trueup.sandbox.records import (
     DAY,
@@ -28,6 +29,9 @@ from trueup.sandbox.store import Store, by_position
 
 DEFAULT_PRICES = ("price_team_monthly",)
 NO_PROFILE = Profile()
+
+# Price ids, or each with its own quantity.
+Prices = Sequence[str] | Mapping[str, int]
 
 # ((subscription id, status, ((price id, quantity), ...)), ...), oldest subscription first.
 CustomerState = tuple[tuple[str, str, tuple[tuple[str, int], ...]], ...]
@@ -80,7 +84,7 @@ class Account:
         id: str | None = None,  # noqa: A002
         product: str | None = None,
         *,
-        interval: str = "month",
+        interval: str | None = "month",
         unit_amount: int = 2000,
         currency: str = "usd",
         lookup_key: str | None = None,
@@ -125,15 +129,18 @@ class Account:
     def create_subscription(
         self,
         customer: str,
-        prices: Sequence[str] = DEFAULT_PRICES,
+        prices: Prices = DEFAULT_PRICES,
         status: str = "active",
         quantity: int = 1,
         id: str | None = None,  # noqa: A002
         created: int | None = None,
         test_clock: bool = False,
+        *,
+        anchor: int | None = None,
+        trial_end: int | None = None,
     ) -> str:
-        items = tuple(Item(number, self._price(price), quantity) for number, price in enumerate(prices))
-        return self.subscribe(customer, Terms(status, items, test_clock=test_clock), id, created).id
+        terms = Terms(status, self._items(prices, quantity), test_clock=test_clock, anchor=anchor, trial_end=trial_end)
+        return self.subscribe(customer, terms, id, created).id
 
     def subscribe(
         self, customer: str, terms: Terms, subscription_id: str | None = None, created: int | None = None
@@ -155,18 +162,20 @@ class Account:
         subscription: str,
         *,
         status: str | None = None,
-        prices: Sequence[str] | None = None,
+        prices: Prices | None = None,
         quantity: int | None = None,
         pause_collection: bool | None = None,
         cancel_at_period_end: bool | None = None,
         metadata: Metadata | None = None,
+        anchor: int | None = None,
+        trial_end: int | None = None,
+        cancel_at: int | None = None,
     ) -> None:
-        """Forces any change, also one that Stripe would refuse. `quantity` applies to every item."""
+        """Forces any change, also one that Stripe would refuse. `quantity` applies to every item; 0 removes a time."""
         record = self.subscriptions.get(subscription)
         terms = record.terms
         if prices is not None:
-            seats = terms.items[0].quantity
-            terms = terms._replace(items=tuple(Item(n, self._price(price), seats) for n, price in enumerate(prices)))
+            terms = terms._replace(items=self._items(prices, terms.items[0].quantity))
         if quantity is not None:
             terms = terms._replace(items=tuple(item._replace(quantity=quantity) for item in terms.items))
         if status is not None:
@@ -177,7 +186,29 @@ class Account:
             terms = terms._replace(cancel_at_period_end=cancel_at_period_end)
         if metadata is not None:
             terms = terms._replace(metadata=metadata)
+        if anchor is not None:
+            terms = terms._replace(anchor=anchor or None)
+        if trial_end is not None:
+            terms = terms._replace(trial_end=trial_end or None)
+        if cancel_at is not None:
+            terms = terms._replace(cancel_at=cancel_at or None)
         self.amend(record, terms)
+
+    def renew_subscription(self, subscription: str, *, fail: bool = False) -> None:
+        """Does what Stripe would at the end of the period or trial. If the payment fails, the period still moves on."""
+        record = self.living_subscription(subscription)
+        terms, end = record.terms, periods.period_end(record, self.now())
+        if terms.cancel_at_period_end or (terms.cancel_at and terms.cancel_at <= end):
+            self.cancel_subscription(subscription)
+            return
+        trial_end = end if terms.status == "trialing" else terms.trial_end
+        self.amend(record, terms._replace(status="past_due" if fail else "active", renewed_at=end, trial_end=trial_end))
+
+    def living_subscription(self, subscription: str) -> Subscription:
+        record = self.subscriptions.get(subscription)
+        if record.terms.status in ENDED:
+            raise ApiError(400, f"The subscription '{record.id}' has ended and cannot be changed.")
+        return record
 
     def cancel_subscription(self, subscription: str) -> None:
         self.update_subscription(subscription, status="canceled")
@@ -205,12 +236,16 @@ class Account:
         """Quietly adds `cus_PREFIX_0` with `sub_PREFIX_0`, and so on, created evenly over the last `spread` seconds."""
         start = self.now() - spread
         with self.quietly():
-            terms = Terms(status, tuple(Item(number, self._price(price), 1) for number, price in enumerate(prices)))
+            terms = Terms(status, self._items(prices, 1))
             _require_items(terms)
             for number in range(customers):
                 created = start + spread * number // customers
                 customer = self.create_customer(f"cus_{prefix}_{number}", created=created)
                 self.subscribe(customer, terms, f"sub_{prefix}_{number}", created)
+
+    def _items(self, prices: Prices, quantity: int) -> tuple[Item, ...]:
+        counted = prices.items() if isinstance(prices, Mapping) else ((price, quantity) for price in prices)
+        return tuple(Item(number, self._price(price), units) for number, (price, units) in enumerate(counted))
 
     def _price(self, price_id: str) -> Price:
         return self.prices.find(price_id) or self.prices.get(self.create_price(price_id))
@@ -222,7 +257,7 @@ class Account:
         before = subscription.terms
         if terms.status not in ENDED:
             # A scheduled cancellation has `canceled_at` too: the time of the request, not the end of access.
-            requested = (before.canceled_at or self.now()) if terms.cancel_at_period_end else None
+            requested = (before.canceled_at or self.now()) if terms.cancel_at_period_end or terms.cancel_at else None
             terms = terms._replace(canceled_at=requested, ended_at=None)
         elif before.status not in ENDED:
             now = self.now()
@@ -267,3 +302,5 @@ class Account:
 def _require_items(terms: Terms) -> None:
     if not terms.items:
         raise ApiError(400, "A subscription must have at least one item.", param="items")
+    if not all(item.price.interval for item in terms.items):
+        raise ApiError(400, "A subscription takes only prices with `type=recurring`.", param="items")

@@ -10,7 +10,8 @@ from trueup.sandbox.account import Account
 from trueup.sandbox.errors import ApiError, missing
 from trueup.sandbox.faults import Faults
 from trueup.sandbox.params import CURSORS, PAGING, Params
-from trueup.sandbox.records import DAY, ENDED, INTERVAL_SECONDS, TEST_CLOCK, Event, Item, Profile, Subscription, Terms
+from trueup.sandbox.periods import INTERVALS
+from trueup.sandbox.records import DAY, ENDED, TEST_CLOCK, Event, Item, Profile, Subscription, Terms
 from trueup.sandbox.render import Json
 
 MAX_ITEMS = 20
@@ -80,7 +81,7 @@ def list_product_features(call: Call) -> Json:
 def create_price(call: Call) -> Json:
     account, params = call.account, call.params
     currency = params.required("currency")
-    interval = params.choice("recurring[interval]", INTERVAL_SECONDS) or params.required("recurring[interval]")
+    interval = params.choice("recurring[interval]", INTERVALS)
     unit_amount = params.integer("unit_amount", 0)
     if name := params.get("product_data[name]"):
         product = account.create_product(name=name)
@@ -142,14 +143,24 @@ def create_subscription(call: Call) -> Json:
     items = _edited_items(call, None)
     if len(items) > MAX_ITEMS:
         raise ApiError(400, f"A subscription can be created with at most {MAX_ITEMS} items.", param="items")
-    if params.integer("trial_period_days", 0) or params.get("trial_end", "now") != "now":
+    now, days = call.account.now(), params.integer("trial_period_days", 0, high=730)
+    trial_end = (
+        now + days * DAY if days else None if params.get("trial_end") == "now" else params.time("trial_end", now)
+    )
+    if trial_end:
         status = "trialing"
     elif params.get("payment_behavior") == "default_incomplete":
         status = "incomplete"
     else:
         status = "active"
     terms = Terms(
-        status, items, cancel_at_period_end=params.boolean("cancel_at_period_end"), metadata=params.metadata()
+        status,
+        items,
+        cancel_at_period_end=params.boolean("cancel_at_period_end"),
+        metadata=params.metadata(),
+        anchor=params.time("billing_cycle_anchor", now),
+        trial_end=trial_end,
+        cancel_at=params.time("cancel_at", now),
     )
     return call.subscription(call.account.subscribe(customer, terms))
 
@@ -158,19 +169,19 @@ def get_subscription(call: Call) -> Json:
     return call.subscription(call.account.subscriptions.get(call.id))
 
 
-def _unended(call: Call) -> Subscription:
-    record = call.account.subscriptions.get(call.id)
-    if record.terms.status in ENDED:
-        raise ApiError(400, f"The subscription '{record.id}' has ended and cannot be changed.")
-    return record
-
-
 def update_subscription(call: Call) -> Json:
-    params, record = call.params, _unended(call)
-    terms = record.terms
+    params, record = call.params, call.account.living_subscription(call.id)
+    terms, now = record.terms, call.account.now()
+    if params.get("trial_end") == "now":
+        if terms.status == "trialing":
+            terms = terms._replace(status="active", trial_end=now, anchor=None)
+    elif trial_end := params.time("trial_end", now):
+        terms = terms._replace(status="trialing", trial_end=trial_end, anchor=None)
+    if params.choice("billing_cycle_anchor", ("now", "unchanged")) == "now":
+        terms = terms._replace(anchor=now, renewed_at=0)
     pause = params.choice("pause_collection[behavior]", ("keep_as_draft", "mark_uncollectible", "void"))
     terms = terms._replace(
-        status="active" if terms.status == "trialing" and params.get("trial_end") == "now" else terms.status,
+        cancel_at=params.time("cancel_at", now) if "cancel_at" in params else terms.cancel_at,
         items=_edited_items(call, record),
         pause_collection=None if params.get("pause_collection") == "" else pause or terms.pause_collection,
         cancel_at_period_end=params.boolean("cancel_at_period_end", terms.cancel_at_period_end),
@@ -181,7 +192,7 @@ def update_subscription(call: Call) -> Json:
 
 
 def cancel_subscription(call: Call) -> Json:
-    record = _unended(call)
+    record = call.account.living_subscription(call.id)
     call.account.cancel_subscription(record.id)
     return call.subscription(record)
 

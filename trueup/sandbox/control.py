@@ -1,6 +1,7 @@
 """The `/_sandbox` routes, for driving a sandbox that runs in another process."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Annotated, TypeVar
 
@@ -9,11 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from trueup.sandbox.account import DEFAULT_PRICES, Account
 from trueup.sandbox.errors import ApiError, unrecognized
 from trueup.sandbox.faults import Faults
+from trueup.sandbox.params import LATEST_TIME
 from trueup.sandbox.records import DAY
 from trueup.sandbox.render import Json
 from trueup.sandbox.webhooks import Webhooks
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+Time = Annotated[int, Field(ge=0, le=LATEST_TIME)]
 
 
 class Body(BaseModel):
@@ -35,11 +38,21 @@ class FaultsBody(Body):
     fail: Annotated[int, Field(ge=400, le=599)] | None = None
 
 
-class SubscriptionBody(Body):
-    status: str | None = None
-    prices: list[str] | None = None
-    quantity: NonNegativeInt | None = None
+class ChangeBody(Body):
     quiet: bool = False
+
+
+class SubscriptionBody(ChangeBody):
+    status: str | None = None
+    prices: list[str] | dict[str, NonNegativeInt] | None = None
+    quantity: NonNegativeInt | None = None
+    anchor: Time | None = None
+    trial_end: Time | None = None
+    cancel_at: Time | None = None
+
+
+class RenewalBody(ChangeBody):
+    fail: bool = False
 
 
 class SeedBody(Body):
@@ -78,7 +91,9 @@ class Control:
             case "DELETE", ["faults"]:
                 self._faults.clear()
             case "POST", ["subscriptions", subscription]:
-                self._force(subscription, _parse(SubscriptionBody, body))
+                self._change(self._account.update_subscription, subscription, _parse(SubscriptionBody, body))
+            case "POST", ["subscriptions", subscription, "renew"]:
+                self._change(self._account.renew_subscription, subscription, _parse(RenewalBody, body))
             case "POST", ["seed"]:
                 seed = _parse(SeedBody, body)
                 self._account.seed(seed.count, **seed.model_dump(exclude={"count"}))
@@ -109,9 +124,9 @@ class Control:
             if body.fail is not None:
                 self._faults.fail(body.fail)
 
-    def _force(self, subscription: str, body: SubscriptionBody) -> None:
+    def _change(self, change: Callable[..., None], subscription: str, body: ChangeBody) -> None:
         with self._account.quietly() if body.quiet else nullcontext():
-            self._account.update_subscription(subscription, **body.model_dump(exclude={"quiet"}))
+            change(subscription, **body.model_dump(exclude={"quiet"}))
 
     def _count_requests(self) -> Json:
         by_endpoint: Counter[str] = Counter()

@@ -8,6 +8,7 @@ from trueup.sandbox.records import Metadata
 from trueup.sandbox.store import Store, Window
 
 _FAR_FUTURE = 1 << 40
+LATEST_TIME = 1 << 34  # Well within the calendar's years.
 CURSORS = frozenset({"limit", "starting_after", "ending_before"})
 PAGING = CURSORS | {"created", "created[gt]", "created[gte]", "created[lt]", "created[lte]"}
 
@@ -45,6 +46,10 @@ class Params(dict[str, str]):
             pass
         message = f"Invalid integer: {text}. It must be between {low} and {high}."
         raise ApiError(400, message, code="parameter_invalid_integer", param=name)
+
+    def time(self, name: str, now: int) -> int | None:
+        """One that is not in the past. An empty value is none."""
+        return self.integer(name, 0, now, LATEST_TIME) if self.get(name) else None
 
     def choice(self, name: str, choices: Iterable[str]) -> str | None:
         value = self.get(name)

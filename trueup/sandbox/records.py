@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 DAY = 86_400
-INTERVAL_SECONDS = {"day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
 ENDED = frozenset({"canceled", "incomplete_expired"})
 TEST_CLOCK = "clock_sandbox"
 
@@ -42,7 +41,7 @@ class Product(Record):
 @dataclass(slots=True, eq=False)
 class Price(Record):
     product: str
-    interval: str
+    interval: str | None  # None for a one-time price.
     unit_amount: int
     currency: str
     lookup_key: str | None
@@ -65,6 +64,10 @@ class Terms(NamedTuple):
     ended_at: int | None = None
     test_clock: bool = False
     metadata: Metadata = ()
+    anchor: int | None = None  # Without one, periods count from the trial's end, or else from the creation.
+    trial_end: int | None = None
+    cancel_at: int | None = None
+    renewed_at: int = 0  # Renewals may run ahead of the account's clock, as on a test clock.
 
 
 @dataclass(slots=True, eq=False)

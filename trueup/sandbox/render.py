@@ -7,9 +7,8 @@ from typing import Any
 
 import orjson
 
+from trueup.sandbox import periods
 from trueup.sandbox.records import (
-    ENDED,
-    INTERVAL_SECONDS,
     TEST_CLOCK,
     Customer,
     Event,
@@ -86,10 +85,10 @@ def price(record: Price, livemode: bool) -> Json:
         **_price_or_plan(record, "price", livemode),
         "custom_unit_amount": None,
         "lookup_key": record.lookup_key,
-        "recurring": _recurring(record),
+        "recurring": _recurring(record) if record.interval else None,
         "tax_behavior": "unspecified",
         "transform_quantity": None,
-        "type": "recurring",
+        "type": "recurring" if record.interval else "one_time",
         "unit_amount": record.unit_amount,
         "unit_amount_decimal": str(record.unit_amount),
     }
@@ -131,21 +130,14 @@ def deleted_customer(record: Customer) -> Json:
     return {"id": record.id, "object": "customer", "deleted": True}
 
 
-def _ended_at(record: Subscription) -> int | None:
-    # One that was created already ended has no time of its own.
-    return (record.terms.ended_at or record.created) if record.terms.status in ENDED else None
-
-
 def item(owner: Subscription, record: Item, livemode: bool, now: int) -> Json:
-    created = owner.created
-    length = INTERVAL_SECONDS[record.price.interval]
-    start = created + max(0, (_ended_at(owner) or now) - created) // length * length
+    start, end = periods.period(owner, record, now)
     return {
         "id": owner.item_id(record),
         "object": "subscription_item",
         "billing_thresholds": None,
-        "created": created,
-        "current_period_end": start + length,
+        "created": owner.created,
+        "current_period_end": end,
         "current_period_start": start,
         "discounts": [],
         "metadata": {},
@@ -195,24 +187,22 @@ def subscription(record: Subscription, livemode: bool, now: int, items_page: int
     items = [item(record, each, livemode, now) for each in terms.items[:items_page]]
     result = _SUBSCRIPTION.copy()
     result["id"] = record.id
-    result["billing_cycle_anchor"] = result["created"] = result["start_date"] = record.created
+    result["billing_cycle_anchor"] = periods.anchor(record)
+    result["created"] = result["start_date"] = record.created
     result["cancel_at_period_end"] = terms.cancel_at_period_end
     result["currency"] = terms.items[0].price.currency
     result["customer"] = record.customer
-    result["ended_at"] = ended_at = _ended_at(record)
+    result["ended_at"] = ended_at = periods.ended_at(record)
     result["items"] = listing(f"/v1/subscription_items?subscription={record.id}", items, len(terms.items) > items_page)
     result["livemode"] = livemode
     result["metadata"] = dict(terms.metadata)
     result["status"] = terms.status
-    if terms.status == "canceled" or terms.cancel_at_period_end:
+    if terms.status == "canceled" or terms.cancel_at_period_end or terms.cancel_at:
         result["canceled_at"] = terms.canceled_at or ended_at or record.created
         result["cancellation_details"] = _CANCELLATION_REQUESTED
-    if terms.cancel_at_period_end or terms.status == "trialing":
-        period_end = item(record, terms.items[0], livemode, now)["current_period_end"]
-        if terms.cancel_at_period_end:
-            result["cancel_at"] = period_end
-        if terms.status == "trialing":
-            result["trial_start"], result["trial_end"] = record.created, period_end
+    result["cancel_at"] = periods.period_end(record, now) if terms.cancel_at_period_end else terms.cancel_at
+    if terms.trial_end or terms.status == "trialing":
+        result["trial_start"], result["trial_end"] = record.created, terms.trial_end or periods.period_end(record, now)
     if terms.pause_collection:
         result["pause_collection"] = {"behavior": terms.pause_collection, "resumes_at": None}
     if terms.test_clock:

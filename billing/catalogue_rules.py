@@ -1,0 +1,82 @@
+"""What must hold between the parts of a catalogue. Each problem starts with its place in the file."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from billing.catalogue import KINDS, Addon, Catalogue, Plan, Values, describe, feature_type
+from billing.forms import suggest
+
+
+def conflicts(catalogue: Catalogue) -> Iterator[str]:
+    first, *paid = catalogue.plans
+    yield from _of_first_plan(first, catalogue)
+    for place, values in catalogue.layers():
+        yield from _of_names(place, values, first)
+    for plan in paid:
+        yield from _of_paid_plan(plan)
+    for addon in catalogue.addons:
+        yield from _of_addon(addon, [plan.name for plan in catalogue.plans])
+    for kind, offers in (("plans", paid), ("addons", catalogue.addons)):
+        for offer in offers:
+            for id_ in sorted({*offer.prices, *offer.products} & set(catalogue.ignored)):
+                yield f"ignore: {id_} is also in {kind}.{offer.name}; remove one"
+    for low, high in combinations(paid, 2):
+        if set(low.statuses) & set(high.statuses):
+            for id_ in sorted({*low.prices, *low.products} & {*high.prices, *high.products}):
+                yield f"plans.{high.name}: {id_} is also in plans.{low.name}, for the same status; remove one"
+
+
+def _of_first_plan(first: Plan, catalogue: Catalogue) -> Iterator[str]:
+    place = f"plans.{first.name}"
+    if first.prices or first.products or first.per_seat or first.trial:
+        yield (
+            f"{place}: the first plan is the one without payment, so it has no prices, products, seats or trial; "
+            "list plans lowest first"
+        )
+    if "collection_paused" in first.when:
+        yield f"{place}.when.collection_paused: the first plan follows only a status; move this to a paid plan"
+    for one, other in combinations(KINDS, 2):
+        for name in sorted(getattr(first, one).keys() & getattr(first, other).keys()):
+            yield f"{place}.{other}.{name}: it is also under {one}; rename one"
+    for name in sorted(first.quotas.keys() - catalogue.quotas.keys()):
+        advice = suggest(name, catalogue.quotas, f'under [quotas], add {name} = {{ resets = "month" }}')
+        yield f"{place}.quotas.{name}: nothing says when it resets; {advice}"
+    for name in sorted(catalogue.quotas.keys() - first.quotas.keys()):
+        yield f"quotas.{name}: {place} has no such quota; give it an amount under {place}.quotas"
+
+
+def _of_names(place: str, values: Values, first: Plan) -> Iterator[str]:
+    """An omitted value could only be guessed at, and a misspelt one would then go unnoticed."""
+    for kind in KINDS:
+        listed, known = getattr(values, kind).keys(), getattr(first, kind).keys()
+        for name in sorted(listed - known):
+            advice = suggest(name, known - listed, "every name starts in the first plan")
+            if belongs := first.kinds().get(name):
+                advice = f"it belongs under {belongs}"
+            yield f"{place}.{kind}.{name}: plans.{first.name} has no such {kind[:-1]}; {advice}"
+        for name in sorted(known - listed) if isinstance(values, Plan) else ():
+            form = "a value" if kind == "features" else 'a number or "unlimited"'
+            yield f'{place}.{kind}: {name} is missing; give {form}, or add extends = "{first.name}"'
+    for name in sorted(values.features.keys() & first.features.keys()):
+        if feature_type(value := values.features[name]) != (wanted := feature_type(first.features[name])):
+            yield f"{place}.features.{name}: {describe(value)} is not a {wanted}; write one, as the first plan does"
+
+
+def _of_paid_plan(plan: Plan) -> Iterator[str]:
+    if plan.grace and "past_due" in plan.statuses:
+        yield f"plans.{plan.name}.grace: past_due is among its statuses, and so grants for ever; remove one"
+
+
+def _of_addon(addon: Addon, plans: list[str]) -> Iterator[str]:
+    place = f"addons.{addon.name}"
+    if not (addon.prices or addon.products):
+        yield f"{place}: nobody could buy it; give it prices or products"
+    if not addon.plans:
+        yield f'{place}: there is no paid plan for it to go with; add plans = ["{plans[0]}"]'
+    for name in addon.plans:
+        if name not in plans:
+            yield f"{place}.plans: there is no plan {name}; {suggest(name, plans)}"
+    for name in addon.per_seat:
+        yield f"{place}.limits.{name}: an add-on's limit is already for each unit bought; write a number"
+    for name in (name for name, quota in addon.quotas.items() if quota.resets):
+        yield f"{place}.quotas.{name}.resets: an add-on adds to the plan's window; remove this key"

@@ -1,0 +1,139 @@
+"""What `trueup explain` reads. The fields' names are also the keys of its JSON."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from billing.subscriptions import Stored
+from tables import reports
+from tables.database import Session
+from tables.operators import Identity
+from tables.reports import DoublePayer, Entitlement, EntitlementDetails, Overview
+
+_RECENT = 10
+
+
+@dataclass(frozen=True)
+class Details:
+    subscriptions: list[Stored] | None
+    request_id: str | None
+    plan: str | None
+    seats: int | None
+    override_plan: str | None
+    override_seats: int | None
+    override_reason: str | None
+    override_until: datetime | None
+    due_at: datetime | None
+    cause: str | None
+    lease_until: datetime | None
+    failures: int
+    stuck: bool
+    failed_at: datetime | None
+    error_kind: str | None
+    error: str | None
+    error_request_id: str | None
+
+
+@dataclass(frozen=True)
+class Standing(EntitlementDetails):
+    """With the steps that the resolution took."""
+
+    source: str  # Of the plan: override, stripe, trial, granted or none.
+    states: list[str]  # The `when` tables that apply.
+    adjusted: dict[str, Any]
+    quota_stops: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class Act:
+    until: datetime | None
+    reason: str
+    role: str
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Grant(Act):
+    plan: str
+    is_trial: bool
+    seats: int | None
+
+
+@dataclass(frozen=True)
+class Adjustment(Act):
+    name: str
+    only_on: str | None
+
+
+@dataclass(frozen=True)
+class SeenEvent:
+    event_id: str
+    received_at: datetime
+    type: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Change:
+    at: datetime
+    old_plan: str | None
+    new_plan: str | None
+    cause: str
+    event_id: str | None
+    request_id: str | None
+    note: str | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`entitlement`, `details` and `standing` are None for a customer with no workspace."""
+
+    now: datetime
+    workspace_id: str | None
+    customer_id: str | None
+    entitlement: Entitlement | None
+    details: Details | None
+    standing: Standing | None
+    next: Standing | None  # As it will be at `changes_at`.
+    grants: list[Grant]
+    adjustments: list[Adjustment]
+    double_payer: DoublePayer | None
+    outage_since: datetime | None
+    extension_reason: str | None
+    events: list[SeenEvent]
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class Derived:
+    plan: str
+    seats: int | None
+    subscription_id: str | None
+    status: str | None
+    reason: str
+
+
+async def derive(db: Session, subscriptions: list[Stored]) -> Derived:
+    return await db.row(Derived, "derive", subscriptions)
+
+
+async def explain(db: Session, who: Identity) -> Explanation:
+    overview, workspace = await db.row(Overview, "overview"), who.workspace_id
+    standing = await db.row(Standing, "standing_at", workspace, overview.now) if workspace else None
+    later = standing and standing.changes_at
+    return Explanation(
+        now=overview.now,
+        workspace_id=workspace,
+        customer_id=who.customer_id,
+        entitlement=await reports.entitlement(db, workspace) if workspace else None,
+        details=await db.row(Details, "workspace_details", workspace) if workspace else None,
+        standing=standing,
+        next=await db.row(Standing, "standing_at", workspace, later) if later else None,
+        grants=await db.rows(Grant, "grants", workspace),
+        adjustments=await db.rows(Adjustment, "adjustments", workspace),
+        double_payer=next(iter(await db.rows(DoublePayer, "double_payers", workspace or "")), None),
+        outage_since=overview.outage_since,
+        extension_reason=overview.extension_reason,
+        events=await db.rows(SeenEvent, "recent_events", who.customer_id, _RECENT),
+        changes=await db.rows(Change, "recent_changes", workspace, _RECENT),
+    )

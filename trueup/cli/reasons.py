@@ -1,0 +1,106 @@
+"""In words, for `explain`: why a workspace has its plan, where each value came from, and what changes next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from billing.catalogue import Catalogue, Quota, describe
+from tables.explanation import Act, Explanation, Standing
+from trueup.cli.common import moment, stamp
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    kind: str
+    value: object
+    shown: str
+    sources: list[str]  # In the order in which they apply.
+
+
+def why(report: Explanation) -> str:
+    s, details, now = report.standing, report.details, report.now
+    if s is None or details is None:
+        return "This customer is linked to no workspace, so it grants nothing. Link it with trueup.link_customer."
+    match s.reason:
+        case "override":
+            end = _until(details.override_until, now)
+            return f"It has an override {end}: {details.override_reason}. By Stripe alone: {s.synced_plan}."
+        case "granted" | "trial":
+            wanted = (s.effective_plan, s.reason == "trial")
+            acts = [act(grant, now) for grant in report.grants if (grant.plan, grant.is_trial) == wanted]
+            return f"It was given {s.effective_plan} {''.join(acts)}. By Stripe alone: {s.synced_plan}."
+        case "stale":
+            paid = s.synced_plan if s.synced_plan != s.effective_plan else "more than it has"
+            return f"It pays for {paid}, but that lapsed for want of a sync. A good sync restores it."
+        case "grace":
+            return f"Subscription {s.subscription_id} is past_due, in grace {_until(s.grace_until, now)}."
+        case "subscribed" if details.subscriptions is None:
+            return "The plan was imported, and is not yet confirmed by Stripe."
+        case "subscribed":
+            return f"Subscription {s.subscription_id} is {s.status}, on a price or product of this plan."
+        case "inactive":
+            return f"No subscription grants a plan; {s.subscription_id} is {s.status}."
+        case "unknown_price":
+            return (
+                f"Subscription {s.subscription_id} is {s.status}, but none of its prices is in a plan. "
+                "Add one to the catalogue and run `trueup plans apply`."
+            )
+        case "no_subscription":
+            return "Its customer has no subscription. If they say they pay, look for a second Stripe customer."
+        case "never_synced":
+            return "It is linked, and Stripe has not been read yet."
+    return "It is linked to no Stripe customer."
+
+
+def act(done: Act, now: datetime) -> str:
+    return f"by {done.role} at {stamp(done.at)}, {_until(done.until, now)}: {done.reason}"
+
+
+def _until(end: datetime | None, now: datetime) -> str:
+    return f"until {moment(end, now)}" if end else "with no end"
+
+
+def values(report: Explanation, catalogue: Catalogue) -> list[Value]:
+    """The values are the resolution's. Only the account of them is made here."""
+    if (s := report.standing) is None:
+        return []
+    has, shown = s.limits | s.quotas | s.features, _shown(s)
+    return [
+        Value(name, kind[:-1], has[name], shown[name], list(_sources(name, report, s, catalogue)))
+        for name, kind in catalogue.plans[0].kinds().items()
+        if name in has
+    ]
+
+
+def _sources(name: str, report: Explanation, s: Standing, catalogue: Catalogue) -> Iterator[str]:
+    plan = next(plan for plan in catalogue.plans if plan.name == s.effective_plan)
+    given = {"override": "overridden", "granted": "granted", "trial": "trial of"}.get(s.source, "plan")
+    steps = {f"{given} {plan.name}": plan, **{f"when {state}": plan.when[state] for state in s.states}}
+    for step, layer in steps.items():
+        if (words := layer.describe(name)) is not None:
+            seats = f", for {1 if s.seats is None else s.seats} seats" if layer.per_seat.get(name) else ""
+            yield f"{step}: {words}{seats}"
+    for addon in catalogue.addons:
+        if addon.name in s.addons and (words := addon.describe(name)) is not None:
+            yield f"add-on {addon.name}: " + (words if name in addon.features else f"{s.addons[addon.name]} x {words}")
+    if name in s.adjusted:
+        yield from (f"adjusted {act(each, report.now)}" for each in report.adjustments if each.name == name)
+
+
+def _shown(s: Standing) -> dict[str, str]:
+    quotas = {name: str(Quota(included, s.quota_stops[name])) for name, included in s.quotas.items()}
+    return {name: describe(value) for name, value in (s.limits | s.features).items()} | quotas
+
+
+def next_change(report: Explanation) -> str | None:
+    s, later = report.standing, report.next
+    if not (s and later and s.changes_at):
+        return None
+    had, has = (
+        {"plan": f"{each.effective_plan} ({each.reason})", "Stripe's plan": each.synced_plan} | _shown(each)
+        for each in (s, later)
+    )
+    differences = "; ".join(f"{name} {had[name]} -> {has.get(name)}" for name in had if had[name] != has.get(name))
+    condition = ", unless it is synced first" if s.changes_at == s.fresh_until else ""
+    return f"{moment(s.changes_at, report.now)}{condition}: {differences or 'the values stay as they are'}"
