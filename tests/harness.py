@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from operator import itemgetter
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -206,11 +207,16 @@ class Stack:
             {"id": f"sub_{n}", "status": status, "created": n, "items": [_item(*item)]}
             for n, (status, *item) in enumerate(subscriptions)
         ]
+        await self.read(workspace, said)
+
+    async def read(self, workspace, said, dates=None):
+        """As if a worker had read this from Stripe."""
         await self.sql.execute("SELECT trueup.link_customer($1, 'cus_' || md5($1))", workspace)
         await self.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1", workspace)
         (claim,) = await sync.claim(self.db, [workspace], True, 1e6, 30)
-        (finished,) = await sync.finish(self.db, [sync.Result(workspace, claim.customer_id, claim.token, said)], 3600)
+        result = sync.Result(workspace, claim.customer_id, claim.token, said, dates=dates)
+        (finished,) = await sync.finish(self.db, [result], 3600)
         assert finished.outcome in ("changed", "unchanged")
 
     async def settle(self):
@@ -232,6 +238,11 @@ class Stack:
 
     async def entitlement(self, workspace):
         return dict(await self.sql.fetchrow("SELECT * FROM trueup.entitlement($1)", workspace))
+
+    async def details(self, workspace, *columns):
+        """The whole row, one column's value, or several columns' values."""
+        row = dict(await self.sql.fetchrow("SELECT * FROM trueup.entitlement_details($1)", workspace))
+        return itemgetter(*columns)(row) if columns else row
 
     async def plan(self, workspace):
         """The effective plan and the reason for it."""

@@ -1,4 +1,3 @@
-import json
 from datetime import timedelta
 
 import pytest
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 
 from billing.catalogue_file import MAX_BYTES, parse_catalogue, read_catalogue
 from billing.errors import TrueupError
+from tests.pricing.support import CATALOGUE, toml
 
 GOOD = """freshness = "72h"
 [plans.free]
@@ -57,12 +57,6 @@ def test_files_as_editors_save_them(tmp_path):
             read_catalogue(file)
 
 
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {toml(inner)}" for key, inner in value.items()) + "}"
-    return "[" + ", ".join(map(toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
-
-
 names = st.from_regex(r"[a-z][a-z0-9_]{0,8}", fullmatch=True)
 
 
@@ -111,9 +105,69 @@ def test_one_run_gives_every_problem_a_line():
     with pytest.raises(TrueupError) as error:
         parse_catalogue(text)
     assert str(error.value).splitlines()[1:] == [
-        "  plans.free.limits.members.per_seat: it is missing; write a whole number from 1 to 1,000,000,000",
+        "  plans.free.limits.members.per_seat: it is missing; write a whole number from 1 to 9,007,199,254,740,991",
         "  plans.free.limits.members.per_set: unknown key; did you mean per_seat?",
         "  plans.team.prices: prod_1 belongs under products",
         "  plans.team.prices: prod_2 belongs under products",
         "  plans.team.limit: unknown key; did you mean limits?",
     ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[addons.pack]", "[addon.pack]", "addon: unknown key; did you mean addons?"),
+        ("grace =", "grace_period =", "plans.team.grace_period: unknown key; did you mean grace?"),
+        ('"14d"', "14", "plans.team.trial: 14 is not a time"),
+        (
+            'extends = "team"',
+            'extends = "teams"',
+            "business.extends: no earlier plan is called teams; did you mean team?",
+        ),
+        ('extends = "free"', 'extends = "business"', "plans.team.extends: no earlier plan is called business"),
+        ('extends = "free"\n', "", 'plans.team.features: sso is missing; give a value, or add extends = "free"'),
+        ("when.trialing", "when.trial", "plans.team.when.trial: 'trial' is not known; did you mean trialing?"),
+        (
+            "when.trialing.quotas",
+            "when.trialing.limits",
+            "limits.api_calls: plans.free has no such limit; it belongs under quotas",
+        ),
+        ("retention_days = 365", "retention_day = 365", "has no such feature; did you mean retention_days?"),
+        ("retention_days = 365", 'retention_days = "1y"', 'plans.team.features.retention_days: "1y" is not a number'),
+        ("retention_days = 365", "retention_days = nan", "retention_days: nan is not allowed"),
+        ("retention_days = 365", "retention_days = 2027-01-01", "is not allowed; write a boolean"),
+        ("sso = true, ", "sso = 1, ", "plans.business.features.sso: 1 is not a boolean"),
+        ("sso = false", "sso = false, members = 1", "plans.free.features.members: it is also under limits"),
+        ("included =", "include =", "quotas.api_calls.include: unknown key; did you mean included?"),
+        ("100_000", "100", "plans.team.quotas.api_calls: stop_at is below included"),
+        ('"billing_month"', '"monthly"', "quotas.api_calls.resets: 'monthly' is not known; did you mean month?"),
+        ("[80, 100]", "[0.8]", "quotas.api_calls.warn_at: [0.8] is not a list of percentages"),
+        ("api_calls = { resets", "api_call = { resets", "nothing says when it resets; did you mean api_call?"),
+        ('"7d"', '"7d"\nstatuses = ["active", "past_due"]', "plans.team.grace: past_due is among its statuses"),
+        ("[plans.free]", '[plans.free]\ntrial = "1d"', "no prices, products, seats or trial"),
+        ('["free", "team"]', '["tean"]', "addons.sso.plans: there is no plan tean; did you mean team?"),
+        ("projects = 10 ", 'projects = "seats" ', "addons.pack.limits.projects: an add-on's limit is already for each"),
+        ('prices = ["price_pack"]', "", "addons.pack: nobody could buy it"),
+        ("[quotas]", 'ignore = ["price_pack"]\n[quotas]', "ignore: price_pack is also in addons.pack"),
+    ],
+)
+def test_a_mistake_in_pricing_is_named_with_its_place(old, new, message):
+    with pytest.raises(TrueupError) as error:
+        parse_catalogue(CATALOGUE.replace(old, new))
+    assert message in str(error.value)
+
+
+def test_what_extends_takes_and_what_it_leaves():
+    text = CATALOGUE.replace("[plans.team]", "when.past_due.limits.members = 1\n[plans.team]")
+    text += '[plans.keeps]\nextends = "team"\nstatuses = ["active", "past_due"]\nwhen.trialing.limits.members = 2\n'
+    text += '[plans.waits]\nextends = "keeps"\ngrace = "1d"\n[plans.strict]\nextends = "team"\ngrace = "0s"'
+    _, team, business, keeps, waits, strict = parse_catalogue(text).plans
+    assert (business.prices, business.trial, business.grace) == (("price_business",), None, timedelta(days=7))
+    assert list(team.when) == ["trialing"], "the first plan's `when` stays with it"
+    assert keeps.when["trialing"].kinds() == {"members": "limits", "api_calls": "quotas"}
+    assert (keeps.grace, strict.grace, waits.statuses) == (None, None, ("active",))
+
+
+def test_unlimited_is_a_number_unless_the_feature_is_a_string():
+    text = '[plans.a]\nfeatures = { n = "unlimited", s = "unlimited" }\n[plans.b]\nfeatures = { n = 1, s = "some" }'
+    assert parse_catalogue(text).plans[0].features == {"n": None, "s": "unlimited"}
