@@ -12,7 +12,7 @@ from benchmarks.report import table, verdict
 from benchmarks.scale import check, milliseconds
 from benchmarks.upgrade import Released
 
-_SAMPLES = 5000
+_SAMPLES = 2000
 _CATALOGUE = """
 [quotas]
 api_calls = { resets = "billing_month" }
@@ -62,6 +62,8 @@ _GIVE = """
 _ENTITLEMENT = "SELECT * FROM trueup.entitlement($1::text)"
 _DETAILS = "SELECT * FROM trueup.entitlement_details($1::text)"
 _RELEASED = "The last release's `entitlement()`"
+_VIEW = "SELECT * FROM trueup.entitlements WHERE workspace_id = $1"
+_UNPREPARED = "The view `entitlements`, planned each time"
 # The query, whether it reads workspaces that have add-ons, a grant and an adjustment, and its target.
 _READS = {
     _RELEASED: (_ENTITLEMENT, False, 0),
@@ -70,6 +72,8 @@ _READS = {
     "`has_feature()`, plain": ("SELECT trueup.has_feature($1::text, 'sso')", False, 0),
     "`entitlement_details()`, plain": (_DETAILS, False, 0),
     "`entitlement_details()`, with everything": (_DETAILS, True, 3),
+    "The view `entitlements`, prepared": (_VIEW, False, 0),
+    _UNPREPARED: (_VIEW, False, 0),
 }
 
 
@@ -80,6 +84,7 @@ async def measure(folder: Path, size: int) -> dict[str, float]:
         await system.sql.execute("CREATE DATABASE upgraded OWNER trueup TEMPLATE trueup")
         url = system.settings["DATABASE_URL"] = system.postgres.url.removesuffix("trueup") + "upgraded"
         upgraded = await asyncpg.connect(url)
+        unprepared = await asyncpg.connect(url, server_settings={"plan_cache_mode": "force_custom_plan"})
         system.command(sys.executable, "migrate")
         await upgraded.execute(_BUY)
         system.plans.write_text(_CATALOGUE)
@@ -98,9 +103,10 @@ async def measure(folder: Path, size: int) -> dict[str, float]:
         for _ in range(_SAMPLES):
             for name, (query, has_everything, _) in chance.sample(list(_READS.items()), len(_READS)):
                 number = chance.randrange(size // 10) * 10 + (0 if has_everything else chance.randrange(1, 10))
-                sql = system.sql if name == _RELEASED else upgraded
+                sql = {_RELEASED: system.sql, _UNPREPARED: unprepared}.get(name, upgraded)
                 times[name].append(await milliseconds(sql, query, f"workspace_{number}"))
         await upgraded.close()
+        await unprepared.close()
     return {name: median(taken) for name, taken in times.items()}
 
 

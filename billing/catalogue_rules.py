@@ -50,7 +50,7 @@ def _of_names(place: str, values: Values, first: Plan) -> Iterator[str]:
     for kind in KINDS:
         listed, known = getattr(values, kind).keys(), getattr(first, kind).keys()
         for name in sorted(listed - known):
-            advice = suggest(name, known - listed, "every name starts in the first plan")
+            advice = suggest(name, known - listed or known, "every name starts in the first plan")
             if belongs := first.kinds().get(name):
                 advice = f"it belongs under {belongs}"
             yield f"{place}.{kind}.{name}: plans.{first.name} has no such {kind[:-1]}; {advice}"

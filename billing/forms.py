@@ -49,7 +49,7 @@ def one_of(known: Collection[str]) -> AfterValidator:
 
 
 def suggest(word: str, known: Collection[str], otherwise: str = "") -> str:
-    close = get_close_matches(word.lower(), known, 1)
+    close = get_close_matches(word.lower(), known, 1) or [name for name in known if name in word.lower().split("_")]
     return f"did you mean {close[0]}?" if close else otherwise or f"use one of {', '.join(known)}"
 
 

@@ -50,7 +50,8 @@ SELECT md5(key) AS key, count, stored_plan IS NOT NULL AS pays, source, synced_p
            UNION ALL SELECT only_on FROM trueup.adjustments
            WHERE workspace_id = sample AND coalesce(until, 'infinity') > now() AND only_on IS NOT NULL
        ) AS named_plans
-FROM groups, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = sample LIMIT 1) AS s;
+FROM groups, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = sample LIMIT 1) AS s
+WHERE effective_plan IS NOT NULL; -- As it is for such a one whose plan is being dropped.
 
 -- name: lapsed_since
 -- Those that have lapsed, and would not have if the lapse line were $1.

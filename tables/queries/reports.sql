@@ -47,7 +47,7 @@ ORDER BY 1;
 -- name: stuck
 SELECT w.workspace_id, w.customer_id, s.effective_plan, s.lapses_at,
        w.failures, w.error_kind AS kind, w.error, w.error_request_id AS request_id, w.failed_at, w.due_at AS next_try
-FROM trueup.workspaces AS w JOIN trueup.standing AS s USING (workspace_id)
+FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s
 WHERE w.failures >= trueup.stuck_after()
 ORDER BY lapses_at, workspace_id;
 

@@ -1,17 +1,18 @@
 -- What applications read. The views' columns never change: one more would break a prepared SELECT *.
+--
+-- Postgres plans a view of more than eight relations apart from the query around it, so a join would resolve every
+-- workspace to find a few. The LIMIT makes the resolution one relation, which is run for the rows that are wanted.
 
 CREATE OR REPLACE VIEW trueup.entitlements AS
-SELECT workspace_id, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
-       fresh_until, revision, synced_revision
-FROM trueup.standing
-WHERE workspace_id <> '';
+SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
+       w.synced_at, fresh_until, w.revision, w.synced_revision
+FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
 
 CREATE OR REPLACE VIEW trueup.entitlement_details AS
-SELECT workspace_id, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
-       fresh_until, revision, synced_revision, features, quotas, addons, seats, price_id, period_start, period_end,
-       trial_end, grace_until, cancel_at, changes_at
-FROM trueup.standing
-WHERE workspace_id <> '';
+SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
+       w.synced_at, fresh_until, w.revision, w.synced_revision, features, quotas, s.addons, s.seats, price_id,
+       period_start, period_end, trial_end, grace_until, cancel_at, changes_at
+FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
 
 -- A function takes on the collation of its arguments, and under another one our indexes are of no use. So every
 -- function that is given an id from outside first copies it into a variable with the default collation.

@@ -14,7 +14,9 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
             ) ORDER BY rank)
             FROM trueup.plans AS p
         ),
-        'addons', (SELECT coalesce(jsonb_agg(to_jsonb(a) - 'rank' ORDER BY rank), '[]') FROM trueup.addons AS a)
+        'addons', (
+            SELECT coalesce(jsonb_agg(to_jsonb(a) - 'rank' || '{"per_seat": {}}' ORDER BY rank), '[]') FROM trueup.addons AS a
+        )
     )
     FROM trueup.config WHERE base_plan IS NOT NULL
 $$;

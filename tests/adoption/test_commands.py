@@ -56,7 +56,7 @@ async def test_conflicts_are_reported_by_line_and_nothing_is_imported(stack):
         "line 3: workspace a is already linked to cus_a; unlink it first",
         "line 4: customer cus_a is already linked to workspace a; unlink that first",
         "line 5: workspace gone has been unlinked; to undo that, call trueup.link_customer",
-        "line 6: \\x1b[2J is on team with no customer; give one, or use `trueup override`",
+        "line 6: \\x1b[2J is on team with no customer; give one, or use `trueup grant-plan`",
     ]
     assert await stack.plan("ok") == ("free", "unlinked")
     partial = await run(stack, text, "--skip-invalid")

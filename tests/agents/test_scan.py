@@ -121,11 +121,11 @@ async def test_a_scan_reports_unlinked_payers_and_prices_in_no_plan(stack):
     service = await stack.start(**SCANNING)
     await stack.scanned()
     await reaches(service, "trueup_unlinked_payers")
-    assert await service.metric("trueup_unknown_prices") == 1
+    assert await service.metric("trueup_unknown_prices") == 2
     status = await stack.cli("status", "--json")
-    assert [payer["customer_id"] for payer in status.json["unlinked_payers"]] == ["cus_payer"]
-    assert (status.json["unknown_prices"], status.code) == (["price_new"], 3)
-    await stack.apply('[plans.free]\n[plans.team]\nproducts = ["prod_team", "prod_new"]')
+    assert {payer["customer_id"] for payer in status.json["unlinked_payers"]} == {"cus_payer", "cus_odd"}
+    assert (status.json["unknown_prices"], status.code) == (["price_addon", "price_new"], 3)
+    await stack.apply('ignore = ["price_addon"]\n[plans.free]\n[plans.team]\nproducts = ["prod_team", "prod_new"]')
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.unknown_prices") == 0
 
 

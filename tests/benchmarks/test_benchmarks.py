@@ -57,6 +57,12 @@ def test_the_upgrade_run_watches_both_commands(old):
     assert len(rows) == 6
 
 
+def test_the_reads_run_sets_each_read_beside_the_last_releases(old):
+    [rows] = bench("reads", "--workspaces=1000")
+    assert rows["The last release's `entitlement()`, ms"]["1,000 workspaces"].endswith("(1.00 times)")
+    assert [row["Target"] for row in rows.values() if row["Target"]] == ["at most 1.5 times", "at most 3 times"]
+
+
 def test_the_scale_run_counts_the_reads_of_a_scan():
     [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--in-process")
 

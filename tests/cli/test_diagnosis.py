@@ -55,7 +55,7 @@ async def test_explain_by_any_id_and_against_stripe_now(stack):
     for words in (
         "Workspace w is on team (subscribed).",
         "Subscription sub_w is active",
-        "members 25, projects 100",
+        "plan team: 25",
         "(in 72 h)",
         "price_team_monthly x1  cancels at",
         stack.account.events[-1].id,

@@ -14,6 +14,7 @@ import asyncpg
 import pytest
 
 from tests.harness import until
+from tests.pricing.support import CATALOGUE
 from trueup.local.ports import free_port, is_free
 from trueup.local.process import Child
 from trueup.local.service import environment
@@ -85,3 +86,19 @@ async def test_dev_syncs_and_keeps_its_data_and_infra_only_starts_just_the_serve
         assert await asyncio.to_thread(child.stop) == 0
     assert all(map(is_free, ports))
     assert not (tmp_path / "data/env").exists()
+
+
+async def test_dev_gives_the_sandbox_the_catalogues_prices(tmp_path):
+    (tmp_path / "plans.toml").write_text(CATALOGUE.replace('prices = ["price_pack"]', 'products = ["prod_pack"]'))
+    child, env = await dev(tmp_path, "--plans", os.fspath(tmp_path / "plans.toml"))
+    with child:
+        auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
+        async with aiohttp.ClientSession(env["STRIPE_API_BASE"], headers=auth, raise_for_status=True) as stripe:
+            customer = (await (await stripe.post("/v1/customers")).json())["id"]
+            sql = await asyncpg.connect(env["DATABASE_URL"])
+            await sql.execute("SELECT trueup.link_customer('w', $1)", customer)
+            items = {"items[0][price]": "price_business", "items[1][price]": "price_pack"}
+            await stripe.post("/v1/subscriptions", data={"customer": customer, **items})
+        query = "SELECT effective_plan = 'business' AND addons ? 'pack' FROM trueup.entitlement_details('w')"
+        await until(lambda: sql.fetchval(query))
+        await sql.close()

@@ -18,6 +18,7 @@ from billing.metrics import FIGURES
 from tests.dashboards.boards import panels
 from tests.dashboards.prometheus import NOTHING, RATE_SECONDS, Between, Prometheus
 from tests.harness import until
+from tests.pricing.support import CATALOGUE
 
 HOUR = 3600
 W = [f"w{number}" for number in range(60)]
@@ -228,6 +229,19 @@ class Incident:
         )
         recent = dict.fromkeys(("sweep", "catch_up", "prune"), Between(0, HOUR))
         await self.shows({"Time since each job succeeded": recent | {"scan": hours(3)}})
+
+    async def grace_and_trials(self):
+        stack = self.stack
+        await stack.apply(CATALOGUE)
+        stack.account.renew_subscription(f"sub_{PAID[-1]}", fail=True)
+        for workspace in PAID[-3:-1]:
+            stack.account.update_subscription(f"sub_{workspace}", status="trialing")
+        await stack.sql.execute("SELECT trueup.start_trial(id, 'team') FROM unnest(ARRAY['a', 'b', 'c']) AS id")
+        await stack.settle()
+        await self.recount()
+        await self.shows(
+            {"Workspaces in grace": {"in grace": 1}, "Workspaces in trial": {"stripe": 2, "application": 3}}
+        )
 
     async def flooded_partition(self):
         idle = {f"partition {number}": 0 for number in range(4)}

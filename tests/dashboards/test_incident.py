@@ -11,6 +11,7 @@ async def test_the_dashboards_follow_an_incident(stack, kafka, postgres):
         await incident.extended()
         await incident.recovered()
         await incident.counters_add_up()
+        await incident.grace_and_trials()
         await incident.flooded_partition()
         await incident.figures_held()
         await incident.workers_gone()

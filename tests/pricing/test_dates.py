@@ -3,15 +3,14 @@
 import time
 from datetime import UTC, datetime
 
-from aiohttp import BasicAuth
-
 from tests.pricing.support import DAY
 
 
 async def post(stack, path, **body):
     """The sandbox's own routes take JSON, and Stripe's a form."""
     how = {"json" if path.startswith("/_") else "data": body}
-    async with stack.http.post(stack.stripe.url + path, auth=BasicAuth(stack.stripe.api_key), **how) as response:
+    key = {"Authorization": f"Bearer {stack.stripe.api_key}"}
+    async with stack.http.post(stack.stripe.url + path, headers=key, **how) as response:
         assert response.status == 200, await response.text()
     await stack.settle()
     return await stack.details("w")

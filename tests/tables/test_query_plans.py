@@ -40,6 +40,10 @@ FILL = """
     INSERT INTO trueup.history (at, workspace_id, direction, cause)
     SELECT now() - interval '1 day', 'w' || n, 'downgrade', 'webhook' FROM generate_series(1, {size}) AS n;
     INSERT INTO trueup.subscription_owners SELECT 'sub_' || workspace_id, customer_id FROM trueup.workspaces;
+    INSERT INTO trueup.arrears SELECT 'sub_old_' || workspace_id, now() FROM trueup.workspaces;
+    INSERT INTO trueup.grants SELECT workspace_id, 'team', true, NULL, now(), 'a trial' FROM trueup.workspaces;
+    INSERT INTO trueup.adjustments SELECT workspace_id, 'members', 'limits', '9', 0, NULL, NULL, 'why'
+    FROM trueup.workspaces WHERE workspace_id LIKE '%0';
     INSERT INTO trueup.guards SELECT workspace_id, 'projects', pg_current_xact_id(), now() FROM trueup.workspaces;
 
     CREATE TABLE projects AS SELECT workspace_id, NULL::date AS archived_at FROM trueup.workspaces;
@@ -55,7 +59,7 @@ BACKLOG = """
 """
 
 WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
-WRITTEN += "trueup.guards, projects"
+WRITTEN += "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, projects"
 
 COUNTERS = """
     SELECT relname, pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_blocks_fetched(oid)
@@ -109,6 +113,8 @@ async def ids_in_another_collation(sql):
         SELECT trueup.entitlement(id), trueup.lock_limit(id, 'projects'), trueup.request_sync(id),
                trueup.set_override(id, 'team', NULL, 'why', NULL), trueup.identify(id),
                trueup.sync_by_hand(ARRAY[id], true), trueup.unsynced(ARRAY[id], 1, now()),
+               trueup.entitlement_details(id), trueup.grant_plan(id, 'team', 'why'), trueup.revoke_plan(id, 'team'),
+               trueup.adjust(id, '{"members": 1}', 'why'), trueup.unadjust(id),
                trueup.linked_after(id, false, 1), trueup.unlink_customer(id), trueup.link_customer(id, customer)
         FROM ids
         """
@@ -121,8 +127,14 @@ async def unknown_workspace(sql):
 
 
 async def joined_view(sql):
-    query = "SELECT count(effective_plan) FROM unnest($1::text[]) AS id JOIN trueup.entitlements ON workspace_id = id"
-    assert await sql.fetchval(query, IDLE) == len(IDLE)
+    for name in ("entitlements", "entitlement_details"):
+        query = f"SELECT count(limits) FROM unnest($1::text[]) AS id JOIN trueup.{name} ON workspace_id = id"
+        assert await sql.fetchval(query, IDLE) == len(IDLE)
+
+
+async def details(sql):
+    assert await sql.fetchval("SELECT limits = '{\"members\": 9, \"projects\": 100}' FROM trueup.entitlement('w100')")
+    assert await sql.fetchval("SELECT changes_at FROM trueup.entitlement_details($1::text)", "w102")
 
 
 async def view(sql):
@@ -138,6 +150,10 @@ async def request_sync(sql):
 async def figures(sql):
     found = await sql.fetchval("SELECT trueup.current_figures()")
     assert (found["stuck_workspaces"], found["paid_workspaces_older_than"]["1"]) == (1, 30)
+
+
+async def stuck(sql):
+    assert len(await sql.fetch(SQL["stuck"])) == 1
 
 
 async def guard(sql):
@@ -162,7 +178,9 @@ QUERIES = [
     unknown_workspace,
     view,
     joined_view,
+    details,
     request_sync,
+    stuck,
     guard,
     prune,
 ]
