@@ -78,13 +78,12 @@ _READS = {
 
 
 async def measure(folder: Path, size: int) -> dict[str, float]:
-    """On two databases of one server, a read of each kind in turn, so that all meet the same noise."""
+    """On two databases of one server: the last release's, and a copy that is upgraded."""
     click.echo(f"{size:,} workspaces: filling...", err=True)
     async with Released(folder / f"reads-{size}", size, None) as system:
         await system.sql.execute("CREATE DATABASE upgraded OWNER trueup TEMPLATE trueup")
         url = system.settings["DATABASE_URL"] = system.postgres.url.removesuffix("trueup") + "upgraded"
         upgraded = await asyncpg.connect(url)
-        unprepared = await asyncpg.connect(url, server_settings={"plan_cache_mode": "force_custom_plan"})
         system.command(sys.executable, "migrate")
         await upgraded.execute(_BUY)
         system.plans.write_text(_CATALOGUE)
@@ -98,15 +97,25 @@ async def measure(folder: Path, size: int) -> dict[str, float]:
         check(got, "A workspace lacks its add-ons or its adjustment")
 
         click.echo(f"{size:,} workspaces: reading...", err=True)
-        chance = random.Random(size)
-        times: dict[str, list[float]] = {name: [] for name in _READS}
-        for _ in range(_SAMPLES):
-            for name, (query, has_everything, _) in chance.sample(list(_READS.items()), len(_READS)):
-                number = chance.randrange(size // 10) * 10 + (0 if has_everything else chance.randrange(1, 10))
-                sql = {_RELEASED: system.sql, _UNPREPARED: unprepared}.get(name, upgraded)
-                times[name].append(await milliseconds(sql, query, f"workspace_{number}"))
         await upgraded.close()
-        await unprepared.close()
+        urls = dict.fromkeys(_READS, url) | {_RELEASED: system.postgres.url}
+        # Planning empties the processor's caches, so it would slow the reads on either side of it.
+        unprepared = {_UNPREPARED: urls.pop(_UNPREPARED)}
+        return await _medians(urls, size) | await _medians(unprepared, size, plan_cache_mode="force_custom_plan")
+
+
+async def _medians(urls: dict[str, str], size: int, **settings: str) -> dict[str, float]:
+    """Each kind of read has a connection of its own, and they take turns, so that all meet the same noise."""
+    chance = random.Random(size)
+    connections = {name: await asyncpg.connect(url, server_settings=settings) for name, url in urls.items()}
+    times: dict[str, list[float]] = {name: [] for name in urls}
+    for _ in range(_SAMPLES):
+        for name in chance.sample(list(urls), len(urls)):
+            query, has_everything, _ = _READS[name]
+            number = chance.randrange(size // 10) * 10 + (0 if has_everything else chance.randrange(1, 10))
+            times[name].append(await milliseconds(connections[name], query, f"workspace_{number}"))
+    for connection in connections.values():
+        await connection.close()
     return {name: median(taken) for name, taken in times.items()}
 
 
