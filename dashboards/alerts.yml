@@ -114,7 +114,7 @@ groups:
         for: 15m
         labels: { severity: ticket }
         annotations:
-          summary: Somebody pays a price that is in no plan, and gets nothing for it.
+          summary: Somebody pays a price that the catalogue lacks, and gets nothing for it.
           runbook_url: docs/runbook.md#trueupunknownprices
 
       - alert: TrueupUnlinkedPayers

@@ -171,11 +171,11 @@ TrueupUnknownPrices:
     when a sync finds one:
       series: { unknown_price_workspaces: 1, unknown_prices: 0 }
       at: 15m
-      summary: Somebody pays a price that is in no plan, and gets nothing for it.
+      summary: Somebody pays a price that the catalogue lacks, and gets nothing for it.
     when a scan finds one:
       series: { unknown_price_workspaces: 0, unknown_prices: 1 }
       at: 15m
-      summary: Somebody pays a price that is in no plan, and gets nothing for it.
+      summary: Somebody pays a price that the catalogue lacks, and gets nothing for it.
   quiet:
     with none:
       series: { unknown_price_workspaces: 0, unknown_prices: 0 }

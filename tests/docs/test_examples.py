@@ -3,14 +3,20 @@
 In SQL, `-- As app:` starts a block for that role, and `-- gives:` or `-- fails:` follows the statement that it judges.
 """
 
+import asyncio
+import os
 import re
 import shlex
+import shutil
+import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
 
 from tests.docs.markdown import ROOT, blocks
+from trueup.local.service import environment
 
 FILES = {"toml": "plans.toml", "csv": "links.csv"}
 
@@ -73,10 +79,10 @@ async def test_the_integration_guide(bare_stack):
 
 
 async def test_the_sql_reference(stack):
-    assert await follow(stack, "sql.md") == 10
+    assert await follow(stack, "sql.md") == 11
     page = (ROOT / "docs/sql.md").read_text()
     described = re.findall(r"^\| `(\w+)` \| `(?:text|jsonb|timestamptz|bigint)` \|", page, re.MULTILINE)
-    assert described == list(await stack.entitlement("any"))
+    assert described == list(await stack.details("any"))
 
 
 async def test_the_catalogue_page(stack):
@@ -87,10 +93,50 @@ async def test_the_catalogue_page(stack):
 
 async def test_the_commands_page(stack):
     await follow(stack, "commands.md")
-    assert [change["cause"] for change in await stack.history("acme")] == ["override", "override_ended"]
+    assert [change["cause"] for change in await stack.history("acme")] == [
+        "grant",
+        "adjust",
+        "override",
+        "override_ended",
+    ]
     assert (await stack.entitlement("umbrella"))["synced_plan"] == "team"
 
 
 async def test_the_stripe_page(stack):
     await follow(stack, "stripe.md")
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.extensions") == 2
+
+
+async def test_the_readme(stack):
+    ((_, catalogue), (_, queries)) = blocks(ROOT / "README.md", "toml", "sql")
+    await stack.apply(catalogue)
+    await stack.sql.execute("CREATE TABLE projects (workspace_id text)")
+    await stack.sql.execute(queries)
+    with pytest.raises(asyncpg.PostgresError) as raised:
+        await stack.sql.execute("INSERT INTO projects SELECT 'acme' FROM generate_series(1, 4)")
+    assert raised.value.sqlstate == "TU001"
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+async def test_the_recipes(stack):
+    """Each piece of TOML is added to the file, and each block starts once trueup has caught up with the last."""
+    (_, catalogue), *steps = blocks(ROOT / "docs/recipes.md", "toml", "sh", "sql")
+    (stack.folder / "plans.toml").write_text(catalogue)
+    await stack.apply(catalogue)
+    await stack.start()
+    owner, checked, functions = await stack.connect(), 0, []
+    env = environment(stack.settings) | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for language, text in steps:
+        if language == "sql":
+            checked += await run_sql(owner, text)
+        elif language == "toml":
+            catalogue += f"\n{text}"
+            (stack.folder / "plans.toml").write_text(catalogue)
+        else:
+            shell = await asyncio.create_subprocess_exec(
+                "sh", "-ec", "\n".join([*functions, text]), cwd=stack.folder, env=env
+            )
+            assert await shell.wait() == 0, text
+            functions += re.findall(r"^\w+\(\) .*", text, re.MULTILINE)
+        await stack.settle()
+    assert checked == 16

@@ -15,6 +15,9 @@ export type Resource = "members" | "projects";
 
 export type Reason =
   | "subscribed"
+  | "grace"
+  | "trial"
+  | "granted"
   | "override"
   | "stale"
   | "inactive"
