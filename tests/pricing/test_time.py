@@ -110,3 +110,4 @@ async def test_all_of_them_follow_the_real_clock_and_no_setting(stack):
     application = await stack.connect((await stack.role("application"))[1])
     await application.execute("SET trueup.moment = '2020-01-01'")
     assert await application.fetchval("SELECT trueup.lock_limit('trial', 'members')") == 3
+    assert await application.fetchval("SELECT effective_plan FROM trueup.entitlement_details('trial')") == "free"
