@@ -67,6 +67,10 @@ class Offer(Values):
     prices: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
 
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return (*self.prices, *self.products)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Offer):

@@ -27,7 +27,7 @@ def _of_offers(kind: str, old: Sequence[Offer], new: Sequence[Offer], users: Map
     yield from (f"drop {kind} {name} ({count(users[f'{kind} {name}'])})" for name in was if name not in now)
     for name, offer in now.items():
         if (before := was.get(name)) is None:
-            matches = ", ".join((*offer.prices, *offer.products))
+            matches = ", ".join(offer.ids)
             yield f"add {kind} {name}: {listed(offer) or 'no limits'}" + (f"; for {matches}" if matches else "")
             continue
         place = f"addons.{name}" if isinstance(offer, Addon) else name

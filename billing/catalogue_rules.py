@@ -18,17 +18,17 @@ def conflicts(catalogue: Catalogue) -> Iterator[str]:
         yield from _of_addon(addon, [plan.name for plan in catalogue.plans])
     for kind, offers in (("plans", paid), ("addons", catalogue.addons)):
         for offer in offers:
-            for id_ in sorted({*offer.prices, *offer.products} & set(catalogue.ignored)):
+            for id_ in sorted(set(offer.ids) & set(catalogue.ignored)):
                 yield f"ignore: {id_} is also in {kind}.{offer.name}; remove one"
     for low, high in combinations(paid, 2):
         if set(low.statuses) & set(high.statuses):
-            for id_ in sorted({*low.prices, *low.products} & {*high.prices, *high.products}):
+            for id_ in sorted(set(low.ids) & set(high.ids)):
                 yield f"plans.{high.name}: {id_} is also in plans.{low.name}, for the same status; remove one"
 
 
 def _of_first_plan(first: Plan, catalogue: Catalogue) -> Iterator[str]:
     place = f"plans.{first.name}"
-    if first.prices or first.products or first.per_seat or first.trial:
+    if first.ids or first.per_seat or first.trial:
         yield (
             f"{place}: the first plan is the one without payment, so it has no prices, products, seats or trial; "
             "list plans lowest first"
@@ -69,7 +69,7 @@ def _of_paid_plan(plan: Plan) -> Iterator[str]:
 
 def _of_addon(addon: Addon, plans: list[str]) -> Iterator[str]:
     place = f"addons.{addon.name}"
-    if not (addon.prices or addon.products):
+    if not addon.ids:
         yield f"{place}: nobody could buy it; give it prices or products"
     if not addon.plans:
         yield f'{place}: there is no paid plan for it to go with; add plans = ["{plans[0]}"]'

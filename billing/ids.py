@@ -5,8 +5,7 @@ from typing import Annotated, TypeGuard
 
 from pydantic import StringConstraints
 
-_STRIPE_ID = r"[A-Za-z0-9_.@:-]{1,255}"
-_is_stripe_id = re.compile(_STRIPE_ID).fullmatch
+_is_stripe_id = re.compile(r"[A-Za-z0-9_.@:-]{1,255}").fullmatch
 # An application could once choose its customers' ids, so only what is plainly something else's is refused. Postgres is
 # given this pattern too, for trueup.link_customer.
 _OTHER_KINDS = "CUS|Cus|acct|sub|si|price|prod|plan|cs|pi|pm|in|ch|evt|sk|rk|pk|whsec"
@@ -17,7 +16,6 @@ _is_storable = re.compile(r"[^\x00\ud800-\udfff]{1,255}").fullmatch
 
 # For values that their owner may choose freely, as with the ids of older prices, products and customers.
 Name = Annotated[str, StringConstraints(strict=True, pattern=r"^[^\x00]+$", max_length=255)]
-StripeId = Annotated[str, StringConstraints(strict=True, pattern=f"^{_STRIPE_ID}$")]
 
 
 def is_stripe_id(value: object) -> TypeGuard[str]:

@@ -61,16 +61,23 @@ async def dev(folder, *flags):
     return child, dict(line.split("=", 1) for line in (folder / "data/env").read_text().splitlines())
 
 
+async def link_and_subscribe(env, *prices):
+    """The first sync is waited for, so that only a webhook can bring the subscription. Returns a connection."""
+    auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
+    async with aiohttp.ClientSession(env["STRIPE_API_BASE"], headers=auth, raise_for_status=True) as stripe:
+        customer = (await (await stripe.post("/v1/customers")).json())["id"]
+        sql = await asyncpg.connect(env["DATABASE_URL"])
+        await sql.execute("SELECT trueup.link_customer('w', $1)", customer)
+        await until(lambda: sql.fetchval("SELECT synced_at FROM trueup.entitlements"))
+        items = {f"items[{number}][price]": price for number, price in enumerate(prices)}
+        await stripe.post("/v1/subscriptions", data={"customer": customer, **items})
+    return sql
+
+
 async def test_dev_syncs_and_keeps_its_data_and_infra_only_starts_just_the_servers(tmp_path):
     child, env = await dev(tmp_path)
     with child:
-        auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
-        async with aiohttp.ClientSession(env["STRIPE_API_BASE"], headers=auth, raise_for_status=True) as stripe:
-            customer = (await (await stripe.post("/v1/customers")).json())["id"]
-            sql = await asyncpg.connect(env["DATABASE_URL"])
-            await sql.execute("SELECT trueup.link_customer('w', $1)", customer)
-            await until(lambda: sql.fetchval("SELECT synced_at FROM trueup.entitlements"))
-            await stripe.post("/v1/subscriptions", data={"customer": customer, "items[0][price]": "price_team_monthly"})
+        sql = await link_and_subscribe(env, "price_team_monthly")
         await until(lambda: sql.fetchval("SELECT effective_plan = 'team' FROM trueup.entitlements"))
         await sql.close()
         assert await asyncio.to_thread(child.stop) == 0
@@ -92,13 +99,7 @@ async def test_dev_gives_the_sandbox_the_catalogues_prices(tmp_path):
     (tmp_path / "plans.toml").write_text(CATALOGUE.replace('prices = ["price_pack"]', 'products = ["prod_pack"]'))
     child, env = await dev(tmp_path, "--plans", os.fspath(tmp_path / "plans.toml"))
     with child:
-        auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
-        async with aiohttp.ClientSession(env["STRIPE_API_BASE"], headers=auth, raise_for_status=True) as stripe:
-            customer = (await (await stripe.post("/v1/customers")).json())["id"]
-            sql = await asyncpg.connect(env["DATABASE_URL"])
-            await sql.execute("SELECT trueup.link_customer('w', $1)", customer)
-            items = {"items[0][price]": "price_business", "items[1][price]": "price_pack"}
-            await stripe.post("/v1/subscriptions", data={"customer": customer, **items})
+        sql = await link_and_subscribe(env, "price_business", "price_pack")
         query = "SELECT effective_plan = 'business' AND addons ? 'pack' FROM trueup.entitlement_details('w')"
         await until(lambda: sql.fetchval(query))
         await sql.close()

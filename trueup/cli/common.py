@@ -138,6 +138,10 @@ def stamp(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
+def ending(end: datetime | None, now: datetime) -> str:
+    return f"until {moment(end, now)}" if end else "with no end"
+
+
 def moment(time: datetime, now: datetime) -> str:
     ahead = (time - now).total_seconds()
     return f"{stamp(time)} ({f'in {span(ahead)}' if ahead > 0 else f'{span(ahead)} ago'})"

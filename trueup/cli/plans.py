@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import orjson
 
-from billing.catalogue import Addon, Catalogue, Offer, Plan, format_duration
+from billing.catalogue import Addon, Catalogue, Plan, format_duration
 from billing.catalogue_changes import listed, meter
 from billing.catalogue_file import read_catalogue
 from billing.catalogue_types import LANGUAGES
@@ -99,7 +99,7 @@ def show(file: Path | None, as_json: bool) -> None:
         ("When", [(p.name, state, listed(values)) for p in catalogue.plans for state, values in p.when.items()]),
         ("Add-ons, for each unit", list(map(_addon_row, catalogue.addons))),
         ("Quotas", [(name, meter(of)) for name, of in sorted(catalogue.quotas.items())]),
-        ("Prices and products", [(offer.name, _ids(offer)) for offer in catalogue.offers if _ids(offer)]),
+        ("Prices and products", [(offer.name, ", ".join(offer.ids)) for offer in catalogue.offers if offer.ids]),
         ("Ignored", [(id_,) for id_ in catalogue.ignored]),
     ):
         if rows:
@@ -115,15 +115,11 @@ def _plan_rows(plans: Sequence[Plan]) -> Iterator[tuple[object, ...]]:
     for key in ("trial", "grace"):
         if any(times := [getattr(plan, key) for plan in plans]):
             yield key, *(time and format_duration(time, "dhms") for time in times)
-    yield "statuses", *(", ".join(plan.statuses) if _ids(plan) else None for plan in plans)
+    yield "statuses", *(", ".join(plan.statuses) if plan.ids else None for plan in plans)
 
 
 def _addon_row(addon: Addon) -> tuple[str, ...]:
     return addon.name, listed(addon), f"with {', '.join(addon.plans)}"
-
-
-def _ids(offer: Offer) -> str:
-    return ", ".join((*offer.prices, *offer.products))
 
 
 @plans.command()

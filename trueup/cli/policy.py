@@ -11,7 +11,7 @@ from billing.errors import TrueupError
 from tables import installation, operators, reports
 from tables.database import Database
 from tables.reports import EntitlementDetails
-from trueup.cli.common import json_option, moment, print_json, say, with_database, workspace_id
+from trueup.cli.common import ending, json_option, moment, print_json, say, with_database, workspace_id
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
 _LONGEST_EXTENSION = timedelta(days=30)
@@ -54,7 +54,7 @@ async def _end(db: Database, when: When) -> tuple[datetime | None, str]:
     """The time, and how to say it."""
     now = await installation.now(db)
     end = now + when if isinstance(when, timedelta) else when
-    return end, f"until {moment(end, now)}" if end else "with no end"
+    return end, ending(end, now)
 
 
 async def _workspace(db: Database, any_id: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from billing.catalogue import Catalogue, Quota, describe
 from tables.explanation import Act, Explanation, Standing
-from trueup.cli.common import moment, stamp
+from trueup.cli.common import ending, moment, stamp
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def why(report: Explanation) -> str:
         return "This customer is linked to no workspace, so it grants nothing. Link it with trueup.link_customer."
     match s.reason:
         case "override":
-            end = _until(details.override_until, now)
+            end = ending(details.override_until, now)
             return f"It has an override {end}: {details.override_reason}. By Stripe alone: {s.synced_plan}."
         case "granted" | "trial":
             wanted = (s.effective_plan, s.reason == "trial")
@@ -34,7 +34,7 @@ def why(report: Explanation) -> str:
             paid = s.synced_plan if s.synced_plan != s.effective_plan else "more than it has"
             return f"It pays for {paid}, but that lapsed for want of a sync. A good sync restores it."
         case "grace":
-            return f"Subscription {s.subscription_id} is past_due, in grace {_until(s.grace_until, now)}."
+            return f"Subscription {s.subscription_id} is past_due, in grace {ending(s.grace_until, now)}."
         case "subscribed" if details.subscriptions is None:
             return "The plan was imported, and is not yet confirmed by Stripe."
         case "subscribed":
@@ -54,11 +54,7 @@ def why(report: Explanation) -> str:
 
 
 def act(done: Act, now: datetime) -> str:
-    return f"by {done.role} at {stamp(done.at)}, {_until(done.until, now)}: {done.reason}"
-
-
-def _until(end: datetime | None, now: datetime) -> str:
-    return f"until {moment(end, now)}" if end else "with no end"
+    return f"by {done.role} at {stamp(done.at)}, {ending(done.until, now)}: {done.reason}"
 
 
 def values(report: Explanation, catalogue: Catalogue) -> list[Value]:
