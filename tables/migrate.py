@@ -17,15 +17,6 @@ from tables.queue import Priority
 
 PATIENCE_SECONDS = 300
 
-# What tables/schema/ takes from Python, as SQL.
-_TERMS = {
-    "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
-    "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
-    "MOST": str(MOST),
-    "RESETS": f"'{{{','.join(RESETS)}}}'::text[]",
-    **{priority.name: str(priority.value) for priority in Priority},
-}
-
 
 @dataclass(frozen=True)
 class Step:
@@ -55,6 +46,15 @@ def _read(folder: str) -> list[Step]:
 MIGRATIONS = _read("migrations")
 # The schema's version. It also orders the texts of tables/schema/, so a release that changes those adds a migration.
 LATEST = len(MIGRATIONS)
+# What tables/schema/ takes from Python, as SQL.
+_TERMS = {
+    "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
+    "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
+    "MOST": str(MOST),
+    "RESETS": f"'{{{','.join(RESETS)}}}'::text[]",
+    "LATEST": str(LATEST),
+    **{priority.name: str(priority.value) for priority in Priority},
+}
 DEFINITIONS = Step(
     "functions and views", re.sub(r"\{\{(\w+)\}\}", lambda m: _TERMS[m[1]], "\n".join(s.sql for s in _read("schema")))
 )

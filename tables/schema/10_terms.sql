@@ -33,6 +33,17 @@ RETURN (SELECT to_timestamp(max((value -> 'start')::bigint)) FROM jsonb_each(dat
 CREATE OR REPLACE FUNCTION trueup.feature_type(value jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE RETURN replace(jsonb_typeof(value), 'null', 'number');
 
+-- A sum of bigints, as the nearest bigint.
+CREATE OR REPLACE FUNCTION trueup.as_count(total numeric) RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN CASE WHEN total > 9223372036854775807 THEN 9223372036854775807 ELSE total END;
+
+-- trueup's own role.
+CREATE OR REPLACE FUNCTION trueup.owner() RETURNS regrole
+LANGUAGE sql STABLE RETURN (SELECT relowner FROM pg_catalog.pg_class WHERE oid = 'trueup.workspaces'::regclass);
+
+-- Lets `migrate` tell what a restore of the structure alone has left it.
+CREATE OR REPLACE FUNCTION trueup.structure_version() RETURNS integer LANGUAGE sql IMMUTABLE RETURN {{LATEST}};
+
 -- After this many failures in a row, a workspace is stuck.
 CREATE OR REPLACE FUNCTION trueup.stuck_after() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 8;
 

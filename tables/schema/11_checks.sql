@@ -14,8 +14,10 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.check_catalogue(effective_plan text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF effective_plan IS NULL THEN
-        RAISE EXCEPTION 'trueup has no plan catalogue'
-            USING ERRCODE = 'object_not_in_prerequisite_state', HINT = 'Run `trueup plans apply FILE`.';
+        RAISE EXCEPTION 'trueup has no plan catalogue' USING ERRCODE = 'object_not_in_prerequisite_state', HINT = CASE
+            WHEN EXISTS (SELECT FROM trueup.config) THEN 'Run `trueup plans apply FILE`.'
+            ELSE 'Its tables were restored without rows. Run `trueup migrate`, and then `trueup plans apply FILE`.'
+        END;
     END IF;
 END $$;
 

@@ -133,8 +133,14 @@ LEFT JOIN trueup.plans AS p ON p.name = CASE source.name
     WHEN 'override' THEN w.override_plan WHEN 'stripe' THEN said.plan ELSE coalesce(g.plan, f.base_plan)
 END;
 
--- The plan's values, then `when`, seats, add-ons and adjustments. In sums, unlimited is infinity. Most of the last
--- steps find nothing to do, and `trueup.entitlement` says when it can spare itself them.
+-- Postgres sets up each step of a query even if it never runs. So the cheap reads try this first: the workspaces that
+-- nothing after the choice of their plan applies to, seats apart.
+CREATE OR REPLACE VIEW trueup.plain_choices AS
+SELECT * FROM trueup.choices AS c
+WHERE is_now AND addons IS NULL AND (states ?| ARRAY[state, 'collection_paused']) IS FALSE
+    AND (SELECT true FROM trueup.adjustments AS a WHERE a.workspace_id = c.workspace_id LIMIT 1) IS NULL;
+
+-- The plan's values, then `when`, seats, add-ons and adjustments. In sums, unlimited is infinity.
 CREATE OR REPLACE VIEW trueup.resolution AS
 SELECT
     c.is_now,
@@ -214,7 +220,16 @@ SELECT
         WHEN c.has_paid_plan THEN nullif(greatest(c.fresh_until, coalesce(
             CASE WHEN c.source = 'override' THEN c.override_until ELSE c.granted_until END, 'infinity'
         )), 'infinity')
-    END AS lapses_at
+    END AS lapses_at,
+    c.at,
+    c.dates -> c.subscription_id AS subscription_dates,
+    -- A window is the plan's until a later step names another.
+    (
+        SELECT jsonb_object_agg(key, value ->> 'resets' ORDER BY step) FROM unnest(ARRAY[
+            c.quotas, layer.first -> 'quotas', layer.last -> 'quotas', adjusted.quotas
+        ]) WITH ORDINALITY AS steps (quotas, step), jsonb_each(steps.quotas)
+        WHERE value ->> 'resets' IS NOT NULL
+    ) AS quota_resets
 FROM trueup.choices AS c
 -- The subscription that the row names, and its item that gives Stripe's plan.
 CROSS JOIN LATERAL (

@@ -16,9 +16,6 @@ FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE worksp
 
 -- A function takes on the collation of its arguments, and under another one our indexes are of no use. So every
 -- function that is given an id from outside first copies it into a variable with the default collation.
---
--- Postgres sets up each step of a query even if it never runs. So a workspace that nothing after the choice of its
--- plan applies to is read from `choices`, and only the others from the whole resolution.
 CREATE OR REPLACE FUNCTION trueup.entitlement(workspace_id text) RETURNS trueup.entitlements
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan AS $$
@@ -29,10 +26,9 @@ BEGIN
     SELECT workspace, customer_id, effective_plan, limits,
            CASE WHEN is_stale AND plan_needs_sync THEN 'stale' ELSE reason_if_fresh END,
            synced_plan, subscription_id, status, synced_at, fresh_until, revision, synced_revision
-    INTO result FROM trueup.choices AS c
+    INTO result FROM trueup.plain_choices AS c
     WHERE c.workspace_id = coalesce((SELECT w.workspace_id FROM trueup.workspaces AS w WHERE w.workspace_id = workspace), '')
-        AND is_now AND per_seat = '{}' AND addons IS NULL AND (states ?| ARRAY[state, 'collection_paused']) IS FALSE
-        AND (SELECT true FROM trueup.adjustments AS a WHERE a.workspace_id = workspace LIMIT 1) IS NULL;
+        AND per_seat = '{}';
     IF NOT FOUND THEN
         SELECT workspace, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
                fresh_until, revision, synced_revision

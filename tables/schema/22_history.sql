@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE FUNCTION trueup.keep_history() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF TG_OP = 'DELETE' AND current_setting('trueup.pruning', true) = 'on' THEN
+    IF TG_OP <> 'TRUNCATE' AND current_setting('trueup.pruning', true) = 'on' THEN
         RETURN NULL;
     END IF;
     RAISE EXCEPTION 'trueup.history is append-only'

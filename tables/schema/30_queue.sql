@@ -137,7 +137,11 @@ DECLARE
 BEGIN
     FOR workspace IN SELECT DISTINCT workspace_id FROM trueup.inbox ORDER BY workspace_id LIMIT cap LOOP
         SELECT * INTO w FROM trueup.workspaces WHERE workspace_id = workspace FOR NO KEY UPDATE SKIP LOCKED;
-        CONTINUE WHEN NOT FOUND;
+        IF NOT FOUND THEN
+            -- Its row is held, or else it was forgotten while the mark was being made.
+            DELETE FROM trueup.inbox WHERE workspace_id = workspace AND trueup.known_as(workspace) = '';
+            CONTINUE;
+        END IF;
         -- A workspace's marks become one, with the cause of the one that asks for most.
         WITH taken AS (
             DELETE FROM trueup.inbox

@@ -194,6 +194,7 @@ BEGIN
         wait := NULL; priority := NULL; direction := NULL; drift_found_by := NULL; event_age := NULL;
         w := trueup.try_lock(result ->> 'workspace_id');
         outcome := CASE
+            WHEN w.workspace_id IS NULL AND trueup.known_as(result ->> 'workspace_id') = '' THEN 'refused_customer'
             WHEN w.workspace_id IS NULL OR NOT catalogue_is_steady OR w.workspace_id = ANY (ended_ids) THEN 'busy'
             WHEN w.customer_id IS DISTINCT FROM result ->> 'customer_id' THEN 'refused_customer'
             WHEN w.fence IS DISTINCT FROM (result ->> 'token')::uuid THEN 'refused_token'

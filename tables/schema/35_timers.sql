@@ -101,7 +101,7 @@ BEGIN
     ));
     GET DIAGNOSTICS changes = ROW_COUNT;
     DELETE FROM trueup.workers WHERE seen_at < now() - interval '1 day';
-    RETURN cap IN (events, changes);
+    RETURN trueup.prune_usage(cap) OR cap IN (events, changes);
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.heartbeat(worker text, version text, transport text, partitions integer[])

@@ -59,6 +59,7 @@ BEGIN
             SELECT jsonb_object_agg(name, date_part('epoch', now() - coalesce(succeeded_at, c.installed_at)))
             FROM trueup.timers
         ),
+        'broken_guards', (SELECT count(*) FROM trueup.broken_guards()),
         'workers_alive', trueup.workers_alive()
     ) || (
         SELECT jsonb_build_object(

@@ -32,6 +32,13 @@ BEGIN
             ) RETURNS integer LANGUAGE sql RETURN trueup.adjust(workspace_id::text, replacements, reason, until, only_on);
             CREATE OR REPLACE FUNCTION trueup.unadjust(workspace_id %1$s, name text DEFAULT NULL) RETURNS integer
                 LANGUAGE sql RETURN trueup.unadjust(workspace_id::text, name);
+            CREATE OR REPLACE FUNCTION trueup.forget_workspace(workspace_id %1$s) RETURNS boolean
+                LANGUAGE sql RETURN trueup.forget_workspace(workspace_id::text);
+            CREATE OR REPLACE FUNCTION trueup.usage(workspace_id %1$s) RETURNS SETOF trueup.usage_row
+                LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC SELECT * FROM trueup.usage(workspace_id::text); END;
+            CREATE OR REPLACE FUNCTION trueup.consume(
+                workspace_id %1$s, quota text, amount bigint DEFAULT 1, key text DEFAULT NULL
+            ) RETURNS trueup.usage_row LANGUAGE sql RETURN trueup.consume(workspace_id::text, quota, amount, key);
         $functions$, id_type);
     END LOOP;
 END $$;

@@ -6,14 +6,16 @@ CREATE OR REPLACE FUNCTION trueup.rights() RETURNS TABLE (profile text, privileg
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
-            ('reader', '{entitlement,entitlement_details,has_feature,catalogue}'::text[],
+            ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage}'::text[],
                 '{entitlements,entitlement_details,migrations}'::text[]),
-            ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial}', '{}'),
-            ('migrations', '{enforce_limit,stop_enforcing_limit,check_enforceable,refuse_growth}', '{enforced_limits}'),
+            ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume}', '{}'),
+            ('migrations', '{enforce_limit,stop_enforcing_limit,suspend_limits,
+                check_enforceable,cannot_enforce,column_type,check_pool,write_count,add_triggers,by_statement,by_row,
+                overrun,take_limit,counted,counted_by_all,as_count,refuse_growth,owner}', '{enforced_limits,guard_counts}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
-                grant_plan,revoke_plan,adjust,unadjust}', '{}'),
+                grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
             ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,items,unknown_items,
-                has_ended,standing_at,rights,access_faults}', '{*}'),
+                has_ended,standing_at,owner,rights,access_faults,broken_guards,guard_renewals}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (
         VALUES
@@ -35,7 +37,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL
         SELECT 'SELECT', 'TABLE', oid::regclass::text FROM pg_class
         WHERE relnamespace = 'trueup'::regnamespace AND relkind IN ('r', 'v') AND relations && ARRAY[relname::text, '*']
-            AND relowner = (SELECT relowner FROM pg_class WHERE oid = 'trueup.workspaces'::regclass)
+            AND relowner = trueup.owner()
     ) AS r
 $$;
 
@@ -75,7 +77,7 @@ BEGIN
         SELECT privilege, kind, object FROM trueup.rights() AS known, pg_roles
         -- trueup's own role keeps its rights, and one that was dropped has none.
         WHERE known.profile = revoke_access.profile AND rolname = role
-            AND oid <> (SELECT relowner FROM pg_class WHERE oid = 'trueup.workspaces'::regclass)
+            AND oid <> trueup.owner()
         EXCEPT
         SELECT privilege, kind, object FROM trueup.rights() JOIN trueup.profiles AS p USING (profile)
         WHERE p.role = revoke_access.role
@@ -95,12 +97,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             WHEN 'trueup'::regnamespace THEN 'PUBLIC may execute trueup''s functions'
             ELSE format('PUBLIC may execute the functions of guards that belong to role %s', proowner::regrole)
         END,
-        format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', oid::regprocedure),
+        format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', oid::regprocedure) || CASE
+            WHEN oid IN (SELECT function_id FROM trueup.guard_counts)
+            THEN format('; GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, trueup.owner()) ELSE ''
+        END,
         pg_has_role(proowner, 'USAGE'),
         pronamespace = 'trueup'::regnamespace
     FROM pg_proc
     WHERE pronamespace IN ('trueup'::regnamespace, 'trueup_limits'::regnamespace)
         AND has_function_privilege('public', oid, 'EXECUTE')
+    UNION ALL
+    SELECT
+        format('trueup may not count for guards that belong to role %s, so `usage` and pools fail', proowner::regrole),
+        format('GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, trueup.owner()),
+        pg_has_role(proowner, 'USAGE'),
+        false
+    FROM trueup.guard_counts JOIN pg_proc ON oid = function_id WHERE NOT has_function_privilege(trueup.owner(), oid, 'EXECUTE')
     UNION ALL
     SELECT
         format('Role %I lacks rights of the %s profile', role, profile),

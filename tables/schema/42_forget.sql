@@ -1,0 +1,50 @@
+-- Erasing a workspace. A table that holds a workspace's, a customer's or a subscription's id must be covered here.
+
+-- Returns whether trueup had anything of it. Its customers are the one linked and those in its history, unless
+-- another workspace has them now.
+CREATE OR REPLACE FUNCTION trueup.forget_workspace(workspace_id text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '10s' AS $$
+#variable_conflict use_column
+DECLARE
+    workspace text COLLATE "default" := $1;
+    home regclass;
+    erased bigint;
+    had_any boolean := false;
+    customers text[];
+    subscriptions text[];
+BEGIN
+    PERFORM trueup.check_workspace_id(workspace);
+    -- Held from here on, so that no sync or link adds to what is about to be listed.
+    customers := ARRAY(SELECT customer_id FROM trueup.workspaces WHERE workspace_id = workspace FOR UPDATE);
+    customers := ARRAY(
+        SELECT id FROM (
+            SELECT unnest(customers) UNION SELECT customer_id FROM trueup.history WHERE workspace_id = workspace
+        ) AS own (id)
+        WHERE id IS NOT NULL AND NOT EXISTS (SELECT FROM trueup.workspaces WHERE customer_id = id AND workspace_id <> workspace)
+    );
+    PERFORM set_config('trueup.pruning', 'on', true);
+    FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.used_keys, trueup.grants, trueup.adjustments, trueup.history,
+        trueup.inbox, trueup.queue, trueup.moves, trueup.written_meanwhile, trueup.workspaces}'::regclass[]
+    LOOP
+        EXECUTE format('DELETE FROM %s WHERE workspace_id = $1', home) USING workspace;
+        GET DIAGNOSTICS erased = ROW_COUNT;
+        had_any := had_any OR erased > 0;
+    END LOOP;
+
+    IF customers <> '{}' THEN
+        -- These two have no index by customer, and are read whole.
+        UPDATE trueup.history SET customer_id = NULL, event_id = NULL, request_id = NULL,
+            note = CASE WHEN request_id IS NULL THEN note END -- A sync's note names the subscription.
+        WHERE customer_id = ANY (customers);
+        WITH gone AS (DELETE FROM trueup.subscription_owners WHERE customer_id = ANY (customers) RETURNING subscription_id)
+        SELECT array_agg(subscription_id) INTO subscriptions FROM gone;
+        DELETE FROM trueup.arrears WHERE subscription_id = ANY (subscriptions);
+        DELETE FROM trueup.lookups WHERE subscription_id = ANY (subscriptions);
+        DELETE FROM trueup.scan_rows WHERE customer_id = ANY (customers);
+        DELETE FROM trueup.unlinked_payers WHERE customer_id = ANY (customers);
+        -- An event's own id stays, or the catch-up would take the event for a new one and store its customer again.
+        UPDATE trueup.events SET customer_id = NULL WHERE customer_id = ANY (customers);
+    END IF;
+    PERFORM set_config('trueup.pruning', '', true), trueup.announce(workspace);
+    RETURN had_any;
+END $$;
