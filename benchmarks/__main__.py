@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import machine, reads, report, scale, upgrade
+from benchmarks import bulk, machine, quotas, reads, report, scale, upgrade
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -137,6 +137,25 @@ def reading(sizes: tuple[int, ...]) -> None:
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         results = {size: uvloop.run(reads.measure(folder, size)) for size in sorted(set(sizes))}
     click.echo(reads.section(results))
+
+
+@main.command("quotas")
+@_sizes_option
+@click.option("--seconds", type=click.FloatRange(0.1), default=5.0, show_default=True, help="For each rate.")
+def consuming(sizes: tuple[int, ...], seconds: float) -> None:
+    """Measure `consume` beside a bare counter."""
+    with _bench_room(kafka=False, peers=[]) as (folder, _):
+        results = {size: uvloop.run(quotas.measure(folder, size, seconds)) for size in sorted(set(sizes))}
+    click.echo(quotas.section(results))
+
+
+@main.command("bulk")
+@click.option("--rows", type=click.IntRange(1000), default=bulk.ROWS, show_default=True)
+def in_bulk(rows: int) -> None:
+    """Measure statements that write many rows, with a guard and without."""
+    with _bench_room(kafka=False, peers=[]) as (folder, _):
+        results = uvloop.run(bulk.measure(folder, rows))
+    click.echo(bulk.section(results, rows))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 -- Which guards there are. All is read from Postgres's own catalogue, so that it cannot disagree with the guards after
--- a DROP, a rename or a restore, even one with no data. 52_enforce.sql says what a guard is made of.
+-- a DROP, a rename or a restore, even one with no data. 53_enforce.sql says what a guard is made of.
 
 CREATE OR REPLACE VIEW trueup.enforced_limits AS
 SELECT t.tgrelid::regclass AS relation, substr(t.tgname, length('trueup_limit_') + 1) AS resource, p.proname AS guard

@@ -1,7 +1,7 @@
 -- Checking a limit, in the application's own transaction.
 --
 -- A guard belongs to whoever called for it, so trueup cannot replace one. What guards call must keep its shape:
--- lock_limit, overrun, counted and refuse_growth.
+-- lock_limit, overrun, refuse_growth and the functions of 52_passes.sql.
 
 CREATE OR REPLACE FUNCTION trueup.suspend_limits() RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

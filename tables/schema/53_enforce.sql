@@ -5,7 +5,7 @@
 --   G_row(row)        the same for one row, with ids as text
 --   G_count(…, row)   a workspace's total for each parent. The last argument is never given: its type records the
 --                     table, and its name whether the guard is pooled
---   G()               the function of two triggers, which 53_triggers.sql writes
+--   G()               the function of two triggers, which 54_triggers.sql writes, with what they need
 --
 -- The view and G_row are stored parsed, so they follow renames. The other texts name nothing of the application's.
 

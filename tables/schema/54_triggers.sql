@@ -1,6 +1,7 @@
 -- A guard's triggers. Each workspace that a statement adds to is checked once, after all of its rows are written.
 --
--- In the texts, %1 is the guard, %2 its resource, %3 the first two arguments of trueup.overrun, and %4 the table.
+-- In the texts, %1 is the guard, %2 its resource, %3 the first two arguments of trueup.overrun, %4 the table, %5 the
+-- end of a CREATE TRIGGER, and %6 a row's workspace and parent.
 
 -- For a plain table: the statement's rows are at hand together, and what an update takes away is set against what it
 -- adds. Workspaces are taken in order, so that two such statements cannot deadlock.
@@ -43,61 +44,34 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
 $function$;
 
 -- For a table that can be written under another name, such as a partition's. Only row triggers fire for all of them.
+-- The first row of a workspace is checked, and leaves a pass that spares the others: see 52_passes.sql.
 --
--- The first row of a workspace is checked, and leaves a pass that spares the others. Passes are kept in a setting,
--- which any role can read and write, so each is a hash of:
---   - a secret that only the guard's owner can read, and that changes with each row written. So a pass cannot be
---     made up, and covers no row that came after its check;
---   - the row's subtransaction, so that it does not outlive a rollback of what made room;
---   - the row's command, unless a lock or a later change has made that unreliable.
---
--- A row that an UPDATE moves between partitions arrives as an INSERT. Over the limit, it is let through if the total
--- is no higher than before the statement, which is the snapshot that a STABLE trigger sees. That holds for one
--- command alone. A role that pretends to be updating gains nothing, since it still cannot raise the total.
+-- Setting the search path would double what each row costs. So the trigger has no operator and no bare name, and
+-- whatever may run the application's code is in G_check. Both are STABLE, and so see the rows as they were before
+-- the statement.
 CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE RETURN $function$
     CREATE SEQUENCE trueup_limits."%1$s_writes" CACHE 1000;
-    CREATE FUNCTION trueup_limits."%1$s_pass"(%4$s, xid, cid) RETURNS text LANGUAGE sql RETURN pg_catalog.encode(
-        pg_catalog.substr(pg_catalog.sha256(pg_catalog.textsend(
-            ROW(pg_catalog.currval('trueup_limits."%1$s_writes"'), $2, $3, %6$s)::text
-        )), 1, 12), 'base64'
-    );
-    REVOKE ALL ON FUNCTION trueup_limits."%1$s_pass" FROM PUBLIC;
-    CREATE FUNCTION trueup_limits.%1$I() RETURNS trigger LANGUAGE plpgsql STABLE SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp AS $guard$
-    DECLARE
-        pass text;
-        grown record;
-        over record;
+    CREATE FUNCTION trueup_limits."%1$s_key"(%4$s) RETURNS bytea LANGUAGE sql STABLE RETURN record_send(ROW(%6$s));
+    CREATE FUNCTION trueup_limits."%1$s_check"(was %4$s, has %4$s, pass text, locker xid) RETURNS void
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $guard$
     BEGIN
-        IF TG_WHEN = 'BEFORE' THEN
-            IF nextval('trueup_limits."%1$s_writes"') < 1e12 THEN
-                PERFORM setval('trueup_limits."%1$s_writes"', 1000000000000 + abs(uuid_hash_extended(gen_random_uuid(), 0) / 2));
-            END IF;
-            IF TG_OP = 'UPDATE' THEN
-                pass := set_config('trueup.updating', statement_timestamp()::text, true);
-            END IF;
+        PERFORM trueup.check_row(%3$s, r.workspace, r.parent, pass, locker)
+        FROM trueup_limits."%1$s_row"(has) AS r WHERE r.amount > coalesce((
+            SELECT o.amount FROM trueup_limits."%1$s_row"(was) AS o
+            WHERE o.workspace = r.workspace AND o.parent IS NOT DISTINCT FROM r.parent
+        ), 0);
+    END $guard$;
+    REVOKE ALL ON FUNCTION trueup_limits."%1$s_key", trueup_limits."%1$s_check" FROM PUBLIC;
+    CREATE FUNCTION trueup_limits.%1$I() RETURNS trigger LANGUAGE plpgsql STABLE SECURITY DEFINER AS $guard$
+    DECLARE
+        pass pg_catalog.text;
+    BEGIN
+        IF trueup.void_passes(TG_WHEN, TG_OP, 'trueup_limits."%1$s_writes"') THEN
             RETURN NEW;
         END IF;
-
-        pass := trueup_limits."%1$s_pass"(NEW, NEW.xmin, CASE WHEN NEW.xmax = 0 THEN NEW.cmin END);
-        IF strpos(current_setting('trueup.passes', true), pass) > 0 THEN
-            RETURN NULL;
-        END IF;
-        SELECT * INTO grown FROM trueup_limits."%1$s_row"(NEW) AS r WHERE r.amount > coalesce((
-            SELECT was.amount FROM trueup_limits."%1$s_row"(OLD) AS was
-            WHERE was.workspace = r.workspace AND was.parent IS NOT DISTINCT FROM r.parent
-        ), 0);
-        IF NOT FOUND THEN
-            RETURN NULL;
-        END IF;
-        over := trueup.overrun(%3$s, grown.workspace, ARRAY[grown.parent]);
-        IF over.total IS NOT NULL AND (
-            current_setting('trueup.updating', true) = statement_timestamp()::text
-            AND over.total <= trueup.counted(%3$s, grown.workspace, ARRAY[grown.parent])
-        ) IS NOT TRUE THEN
-            PERFORM trueup.refuse_growth(grown.workspace, %2$L, over.allowed, over.total);
-        ELSIF over.total IS NULL OR NEW.xmax = 0 THEN
-            PERFORM set_config('trueup.passes', left(concat(pass, current_setting('trueup.passes', true)), 32000), true);
+        pass := trueup.pass('trueup_limits."%1$s_writes"', trueup_limits."%1$s_key"(NEW), NEW.xmin, NEW.xmax, NEW.cmin);
+        IF NOT trueup.has_pass(pass) THEN
+            PERFORM trueup_limits."%1$s_check"(OLD, NEW, pass, NEW.xmax);
         END IF;
         RETURN NULL;
     END $guard$;

@@ -1,0 +1,50 @@
+-- Passes, with which a row trigger checks a workspace once for a whole statement.
+--
+-- They are kept in settings, which any role can read and write. So a pass is a hash of:
+--   - a secret, which is the value of a sequence that only the guard's owner may read. It changes with each row
+--     written, so a pass cannot be made up, and covers no row that came after its check;
+--   - the row's workspace and parent;
+--   - its subtransaction, so that the pass does not outlive a rollback of what made room;
+--   - its command, unless a lock or a later change has set xmax, after which cmin may be something else.
+--
+-- The first four functions run for every row, and are written so that Postgres inlines them.
+
+-- Returns whether this is the trigger before a row's write. The sequence starts at 1, also after a restore.
+CREATE OR REPLACE FUNCTION trueup.void_passes(timing text, operation text, secret regclass) RETURNS boolean
+LANGUAGE sql RETURN CASE
+    WHEN timing <> 'BEFORE' THEN false
+    WHEN operation = 'UPDATE' AND set_config('trueup.updating', (statement_timestamp() - now())::text, true) IS NULL THEN NULL
+    WHEN nextval(secret) > 1000000000000 THEN true
+    ELSE setval(secret, 1000000000000 + abs(uuid_hash_extended(gen_random_uuid(), 0) / 2)) > 0
+END;
+
+CREATE OR REPLACE FUNCTION trueup.pass(secret regclass, key bytea, writer xid, locker xid, command cid) RETURNS text
+LANGUAGE sql RETURN encode(substr(sha256(
+    int8send(currval(secret)) || key || xidsend(writer) || CASE WHEN locker = '0' THEN cidsend(command) ELSE '' END
+), 1, 12), 'hex');
+
+-- One of sixteen, so that each is quick to search.
+CREATE OR REPLACE FUNCTION trueup.pass_setting(pass text) RETURNS text
+LANGUAGE sql IMMUTABLE RETURN 'trueup.passes_' || left(pass, 1);
+
+CREATE OR REPLACE FUNCTION trueup.has_pass(pass text) RETURNS boolean
+LANGUAGE sql STABLE RETURN (strpos(current_setting(trueup.pass_setting(pass), true), pass) > 0) IS TRUE;
+
+-- A row that an UPDATE moves between partitions arrives as an INSERT. So over the limit, an updating statement is let
+-- through if the total is no higher than in the caller's snapshot. A role that pretends to be updating gains nothing
+-- by that. Such a pass holds for one command alone.
+CREATE OR REPLACE FUNCTION trueup.check_row(guard name, resource text, workspace text, parent text, pass text, locker xid)
+RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    over record := trueup.overrun(guard, resource, workspace, ARRAY[parent]);
+    setting text := trueup.pass_setting(pass);
+BEGIN
+    IF over.total IS NOT NULL AND (
+        current_setting('trueup.updating', true) = (statement_timestamp() - now())::text
+        AND over.total <= trueup.counted(guard, resource, workspace, ARRAY[parent])
+    ) IS NOT TRUE THEN
+        PERFORM trueup.refuse_growth(workspace, resource, over.allowed, over.total);
+    ELSIF over.total IS NULL OR locker = '0' THEN
+        PERFORM set_config(setting, left(concat(pass, current_setting(setting, true)), 8000), true);
+    END IF;
+END $$;
