@@ -78,5 +78,7 @@ def section(results: dict[str, list[float]], rows: int) -> str:
     lines = []
     for name, (bare, *guarded) in results.items():
         judged = (f"at most {_MOST} times", verdict(max(guarded) <= bare * _MOST)) if rows >= ROWS else ("", "")
-        lines.append([f"{name}, ms", number(bare), *(f"{number(ms)} ({ms / bare:.1f} times)" for ms in guarded), *judged])
+        lines.append(
+            [f"{name}, ms", number(bare), *(f"{number(ms)} ({ms / bare:.1f} times)" for ms in guarded), *judged]
+        )
     return table([f"{rows:,} rows", *_COLUMNS, "Target", "Verdict"], lines)

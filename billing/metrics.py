@@ -136,6 +136,7 @@ FIGURES = (
     Figure("unknown_price_workspaces", "Workspaces that are free because their price is in no plan."),
     Figure("unknown_prices", "Prices that the last scan found being paid, and that the catalogue does not know."),
     Figure("unlinked_payers", "Paying customers in the last scan that are linked to no workspace."),
+    Figure("broken_guards", "Guards that were lost or disabled, or that some writes bypass."),
     Figure("stripe_outage", "1 while reads are stopped, by the error that stopped them.", "kind", ERROR_KINDS),
     Figure("stripe_budget", "Requests a second, as set and as slowed by 429s.", "rate", ("configured", "current")),
     Figure(

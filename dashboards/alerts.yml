@@ -125,6 +125,14 @@ groups:
           summary: "Paying customers that are linked to no workspace: {{ $value }}."
           runbook_url: docs/runbook.md#trueupunlinkedpayers
 
+      - alert: TrueupBrokenGuards
+        expr: max(trueup_broken_guards{job="trueup"}) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "Guards that do not hold their limit: {{ $value }}."
+          runbook_url: docs/runbook.md#trueupbrokenguards
+
       - alert: TrueupSignatureFailures
         # The endpoint is public, so a stray request is no fault.
         expr: |

@@ -142,6 +142,14 @@ def _unpaid() -> list[Panel]:
             "short",
             NO_LIMIT,
         ),
+        chart(
+            "Broken guards",
+            "Guards on the application's tables that were lost or disabled, or that some writes bypass, so that a "
+            "limit does not hold. `trueup status` names them.",
+            {"broken": figure("broken_guards")},
+            "short",
+            above(1),
+        ),
     ]
 
 

@@ -66,6 +66,16 @@ class Adjustment(Act):
 
 
 @dataclass(frozen=True)
+class Usage:
+    name: str
+    kind: str
+    used: int | None
+    included: int | None
+    stop_at: int | None
+    resets_at: datetime | None
+
+
+@dataclass(frozen=True)
 class SeenEvent:
     event_id: str
     received_at: datetime
@@ -97,6 +107,7 @@ class Explanation:
     next: Standing | None  # As it will be at `changes_at`.
     grants: list[Grant]
     adjustments: list[Adjustment]
+    usage: list[Usage]
     double_payer: DoublePayer | None
     outage_since: datetime | None
     extension_reason: str | None
@@ -131,6 +142,7 @@ async def explain(db: Session, who: Identity) -> Explanation:
         next=await db.row(Standing, "standing_at", workspace, later) if later else None,
         grants=await db.rows(Grant, "grants", workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
+        usage=await db.rows(Usage, "usage", workspace) if workspace else [],
         double_payer=next(iter(await db.rows(DoublePayer, "double_payers", workspace or "")), None),
         outage_since=overview.outage_since,
         extension_reason=overview.extension_reason,

@@ -1,13 +1,14 @@
 """`trueup migrate`: numbered migrations for tables and data, then today's functions and views."""
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.resources import files
 
 from billing import ids
-from billing.catalogue import MOST, RESETS
+from billing.catalogue import MOST, RESETS, Catalogue
 from billing.errors import TrueupError
 from billing.subscriptions import ENDED
 from tables import access
@@ -16,6 +17,9 @@ from tables.errors import DatabaseError
 from tables.queue import Priority
 
 PATIENCE_SECONDS = 300
+
+# The one release whose functions do not say which version they belong to.
+_UNMARKED_VERSION = 9
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,47 @@ async def pending(db: Session) -> list[Step]:
     current = await version(db)
     if current > LATEST or (current == LATEST and await db.optional(str, "definitions_checksum") == _CHECKSUM):
         return []
-    return [*MIGRATIONS[current:], DEFINITIONS]
+    if not current and await db.value(bool, "has_tables"):
+        return await _recovery(db)
+    return _steps_after(current)
+
+
+def _record(migration: Step) -> str:
+    return SQL["record_migration"] % (int(migration.name[:4]), migration.name)
+
+
+def _steps_after(current: int) -> list[Step]:
+    return [*(Step(each.name, each.sql + _record(each)) for each in MIGRATIONS[current:]), DEFINITIONS]
+
+
+async def _recovery(db: Session) -> list[Step]:
+    """After a restore of the structure alone, as from `pg_dump --schema-only`."""
+    is_marked = await db.value(bool, "has_structure_version")
+    restored = await db.value(int, "structure_version") if is_marked else _UNMARKED_VERSION
+    if restored > LATEST:
+        raise TrueupError("trueup's tables were restored empty, from a later release. Run that one's `trueup migrate`.")
+    rows = "".join([SQL["first_rows"], *map(_record, MIGRATIONS[:restored])])
+    return [Step("the first rows of tables that were restored empty", rows), *_steps_after(restored)]
+
+
+def _text(steps: list[Step]) -> str:
+    return "\n".join([*(f"-- {step.name}\n{step.sql}" for step in steps), SQL["close_migration"] % _CHECKSUM])
+
+
+async def script(db: Session) -> str:
+    """What `migrate` would run, as one transaction."""
+    if not (steps := await pending(db)):
+        return ""
+    return "\n".join(["BEGIN;", SQL["prepare_migrations"], SQL["lock_for_migration"], _text(steps), "COMMIT;\n"])
+
+
+def installation_script(catalogue: Catalogue | None) -> str:
+    """For an empty database. One statement, so it is all or nothing in psql and fits any driver and transaction."""
+    parts = [SQL["prepare_migrations"], _text(_steps_after(0))]
+    if catalogue:
+        # ASCII with no dollar sign, so that neither the client's encoding nor a feature's text can change the script.
+        parts.append(SQL["first_catalogue"] % json.dumps(json.loads(catalogue.to_json())).replace("$", "\\u0024"))
+    return SQL["install_at_once"] % "\n".join(parts)
 
 
 async def migrate(
@@ -88,16 +132,10 @@ async def migrate(
 
 async def _attempt(db: Database) -> list[str]:
     async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
-        if await transaction.value(int, "server_major") < 15:
-            raise TrueupError("trueup needs PostgreSQL 15 or newer. Upgrade the server.")
         await transaction.script(SQL["prepare_migrations"])
         if not (steps := await pending(transaction)):
             return []
-        for step in steps[:-1]:
-            await transaction.run("record_migration", int(step.name[:4]), step.name)
-        await transaction.commit_with(
-            "\n".join([SQL["lock_for_migration"], *(step.sql for step in steps), SQL["close_migration"] % _CHECKSUM])
-        )
+        await transaction.commit_with(SQL["lock_for_migration"] + _text(steps))
     return [step.name for step in steps]
 
 

@@ -64,6 +64,10 @@ async def unadjust(db: Session, workspace_id: str, name: str | None) -> int:
     return await db.value(int, "unadjust", workspace_id, name)
 
 
+async def forget_workspace(db: Session, workspace_id: str) -> bool:
+    return await db.value(bool, "forget_workspace", workspace_id)
+
+
 async def extend(db: Session, until: datetime | None, reason: str) -> int:
     """Returns how many workspaces have lapsed without an extension."""
     return await db.value(int, "extend", until, reason)

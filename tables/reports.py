@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from billing import metrics
+from tables import guards
 from tables.database import Session
 
 # Keyed by the names in metrics.FIGURES.
@@ -64,6 +65,7 @@ class Status(Overview):
     unlinked_payers: list[UnlinkedPayer]
     hidden_purchases: list[HiddenPurchase]
     double_payers: list[DoublePayer]
+    broken_guards: list[guards.BrokenGuard]
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,7 @@ async def status(db: Session) -> Status:
         unlinked_payers=await db.rows(UnlinkedPayer, "unlinked_payers"),
         hidden_purchases=await db.rows(HiddenPurchase, "hidden_purchases"),
         double_payers=await db.rows(DoublePayer, "double_payers", None),
+        broken_guards=await guards.broken(db),
     )
 
 

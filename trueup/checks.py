@@ -14,11 +14,15 @@ from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
 from streams import topic
 from streams.signatures import TOLERANCE_SECONDS, Verifier, split_secrets
-from tables import access, account, installation, migrate, plans, reports
+from tables import access, account, guards, installation, migrate, plans, reports
 from tables.database import Database
 
 _SKEW_SECONDS = 30
 _PAYERS_TRIED = 3
+_OLD_GUARDS = (
+    "Guards of the last release are slow in bulk, give `usage` no count, and can be lifted by any role that may "
+    "insert. To renew them, run this as their owner:"
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class _Examination:
         await self._check("database", self._check_database, "settings")
         await self._check("schema", self._check_schema, "database")
         await self._check("access", self._check_access, "schema")
+        await self._check("guards", self._check_guards, "schema")
         await self._check("catalogue", self._check_catalogue, "schema")
         await self._check("key", self._check_key, "settings")
         await self._check("account", self._check_account, "key", "schema")
@@ -116,6 +121,14 @@ class _Examination:
         if faults := await access.faults(self._db):
             raise TrueupError("\n".join(map(str, faults)))
         return "Every role has its profile's rights, and PUBLIC can execute nothing."
+
+    async def _check_guards(self) -> str:
+        problems = list(map(str, await guards.broken(self._db)))
+        if renewals := await guards.renewals(self._db):
+            renewals.insert(0, _OLD_GUARDS)
+        if problems or renewals:
+            raise (TrueupError if problems else _DoubtError)("\n".join(problems + renewals))
+        return f"All {await guards.count(self._db)} hold their limits."
 
     async def _check_catalogue(self) -> str:
         self._catalogue = await plans.required(self._db)

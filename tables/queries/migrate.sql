@@ -1,13 +1,14 @@
--- name: server_major
-SELECT current_setting('server_version_num')::integer / 10000;
-
 -- name: prepare_migrations
 -- CREATE SCHEMA IF NOT EXISTS would need a right on the database even when the schema is there.
 SELECT pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
 SET LOCAL search_path = pg_catalog;
 DO $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'trueup') THEN
+    IF current_setting('server_version_num')::integer < 150000 THEN
+        RAISE EXCEPTION 'trueup needs PostgreSQL 15 or newer' USING HINT = 'Upgrade the server.';
+    ELSIF to_regnamespace('trueup') IS NULL AND to_regnamespace('trueup_limits') IS NOT NULL THEN
+        RAISE EXCEPTION 'the schema trueup was dropped without trueup_limits' USING HINT = 'Run `trueup uninstall` first.';
+    ELSIF to_regnamespace('trueup') IS NULL THEN
         CREATE SCHEMA trueup;
     END IF;
 EXCEPTION WHEN insufficient_privilege THEN
@@ -29,8 +30,41 @@ SELECT coalesce(max(version), 0) FROM trueup.migrations;
 -- name: definitions_checksum
 SELECT checksum FROM trueup.definitions;
 
+-- name: has_tables
+SELECT to_regclass('trueup.config') IS NOT NULL;
+
+-- name: has_structure_version
+SELECT to_regprocedure('trueup.structure_version()') IS NOT NULL;
+
+-- name: structure_version
+SELECT trueup.structure_version();
+
+-- name: first_rows
+-- The rows that migrations insert, for tables that were restored empty. A migration that adds one adds it here too.
+INSERT INTO trueup.config DEFAULT VALUES ON CONFLICT DO NOTHING;
+INSERT INTO trueup.budget DEFAULT VALUES ON CONFLICT DO NOTHING;
+INSERT INTO trueup.timers (name) VALUES ('sweep'), ('scan'), ('catch_up'), ('prune') ON CONFLICT DO NOTHING;
+INSERT INTO trueup.figures_cache (name) VALUES ('figures'), ('totals') ON CONFLICT DO NOTHING;
+
 -- name: record_migration
-INSERT INTO trueup.migrations (version, name) VALUES ($1, $2);
+INSERT INTO trueup.migrations (version, name) VALUES (%d, '%s');
+
+-- name: install_at_once
+DO $install$
+DECLARE
+    callers_path text := current_setting('search_path');
+BEGIN
+    IF to_regclass('trueup.config') IS NOT NULL THEN
+        RAISE EXCEPTION 'trueup is already installed here' USING HINT = 'To upgrade it, run `trueup migrate`.';
+    END IF;
+    EXECUTE $script$
+%s
+$script$;
+    PERFORM set_config('search_path', callers_path, true);
+END $install$;
+
+-- name: first_catalogue
+SELECT trueup.store_catalogue($catalogue$%s$catalogue$);
 
 -- name: lock_for_migration
 -- First a lock that nobody queues behind, waited for long enough that autovacuum gives way.

@@ -30,3 +30,6 @@ SELECT workspace_id, error FROM trueup.unsynced($1, $2, $3);
 
 -- name: obstacles
 SELECT outage, has_worker FROM trueup.obstacles();
+
+-- name: forget_workspace
+SELECT trueup.forget_workspace($1::text);

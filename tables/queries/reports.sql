@@ -87,3 +87,15 @@ FROM trueup.derive($1);
 -- name: some_payers
 SELECT customer_id FROM trueup.workspaces WHERE customer_id IS NOT NULL AND plan IS NOT NULL
 ORDER BY synced_at DESC LIMIT $1;
+
+-- name: guard_count
+SELECT count(*) FROM trueup.enforced_limits;
+
+-- name: broken_guards
+SELECT * FROM trueup.broken_guards();
+
+-- name: guard_renewals
+SELECT trueup.guard_renewals();
+
+-- name: usage
+SELECT * FROM trueup.usage($1::text);

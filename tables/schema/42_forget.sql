@@ -14,6 +14,8 @@ DECLARE
     subscriptions text[];
 BEGIN
     PERFORM trueup.check_workspace_id(workspace);
+    -- A catalogue that is being prepared may have a move for it, which nobody else can see yet.
+    PERFORM pg_advisory_xact_lock_shared(trueup.catalogue_lock());
     -- Held from here on, so that no sync or link adds to what is about to be listed.
     customers := ARRAY(SELECT customer_id FROM trueup.workspaces WHERE workspace_id = workspace FOR UPDATE);
     customers := ARRAY(

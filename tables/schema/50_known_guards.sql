@@ -67,10 +67,15 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format(
         'SELECT trueup.enforce_limit(%L, %L, %L%s);', relation,
         (parse_ident(substring(definition FROM '^ SELECT \(*(?:(?:"(?:[^"]|"")*"|\w+)\.)?("(?:[^"]|"")*"|\w+)')))[1],
-        resource, ', ' || quote_literal(nullif(substring(definition FROM '\n  WHERE (.*);$'), 'true'))
+        resource, ', ' || CASE
+            -- On one line, so that it can be copied from a terminal.
+            WHEN condition ~ '[[:cntrl:]]' THEN 'E' || replace(ltrim(quote_literal(condition), 'E'), E'\n', '\n')
+            ELSE quote_literal(condition)
+        END
     )
     FROM trueup.enforced_limits
-    JOIN pg_class AS v ON (relname, relnamespace) = (guard, 'trueup_limits'::regnamespace), pg_get_viewdef(v.oid) AS definition
+    JOIN pg_class AS v ON (relname, relnamespace) = (guard, 'trueup_limits'::regnamespace),
+        pg_get_viewdef(v.oid) AS definition, nullif(substring(definition FROM '\n  WHERE (.*);$'), 'true') AS condition
     WHERE guard NOT IN (SELECT guard FROM trueup.guard_counts)
     ORDER BY 1
 $$;

@@ -3,7 +3,7 @@
 --
 --   view G            the rows that count: workspace_id, amount and, with `per`, parent
 --   G_row(row)        the same for one row, with ids as text
---   G_count(…, row)   a workspace's total for each parent. The last argument is never given: its type records the
+--   G_count(.., row)  a workspace's total for each parent. The last argument is never given: its type records the
 --                     table, and its name whether the guard is pooled
 --   G()               the function of two triggers, which 54_triggers.sql writes, with what they need
 --
@@ -124,44 +124,50 @@ BEGIN
     END LOOP;
 END $$;
 
--- row_security = off makes a policy added later raise an error instead of hiding rows from the count.
+-- row_security = off makes a policy added later raise an error instead of hiding rows from the count. An id that
+-- another table of the pool holds may not fit this one's column, and then counts nothing here. A few parents are
+-- looked up one by one, and many in one pass over the workspace.
 CREATE OR REPLACE FUNCTION trueup.write_count(guard text, relation regclass, pooled boolean, has_per boolean) RETURNS text
 LANGUAGE sql STABLE RETURN format($function$
-    CREATE FUNCTION trueup_limits.%1$I(workspace text, parents text[], %3$s %4$s DEFAULT NULL)
+    CREATE FUNCTION trueup_limits."%1$s_count"(workspace text, parents text[], %2$s %3$s DEFAULT NULL)
     RETURNS TABLE (parent text, total numeric) LANGUAGE plpgsql STABLE SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off AS $guard$
     DECLARE
-        wanted trueup_limits.%2$I;
+        wanted trueup_limits.%1$I;
     BEGIN
         BEGIN
             wanted.workspace_id := workspace;
         EXCEPTION WHEN data_exception THEN
-            RETURN; -- No row of this table can have such an id.
+            RETURN;
         END;
         IF wanted.workspace_id::text = workspace COLLATE "default" THEN
-            %5$s
+            %4$s
         END IF;
     END $guard$;
-    REVOKE ALL ON FUNCTION trueup_limits.%1$I FROM PUBLIC;
-    GRANT EXECUTE ON FUNCTION trueup_limits.%1$I TO %6$s
+    REVOKE ALL ON FUNCTION trueup_limits."%1$s_count" FROM PUBLIC;
+    GRANT EXECUTE ON FUNCTION trueup_limits."%1$s_count" TO %5$s
 $function$,
-    guard || '_count', guard, CASE WHEN pooled THEN 'pooled' ELSE 'alone' END, relation,
-    format(CASE WHEN has_per THEN $by_parent$
-            IF parents IS NULL THEN
-                RETURN QUERY SELECT g.parent::text, %1$s GROUP BY g.parent;
-            ELSIF cardinality(parents) > 1 THEN
+    guard, CASE WHEN pooled THEN 'pooled' ELSE 'alone' END, relation,
+    format(CASE WHEN NOT has_per THEN 'RETURN QUERY SELECT NULL::text, %1$s;' ELSE $by_parent$
+            IF parents IS NULL OR cardinality(parents) > 8 THEN
                 RETURN QUERY SELECT g.parent::text, %1$s GROUP BY g.parent
-                HAVING g.parent::text COLLATE "default" IN (SELECT unnest(parents)) OR (
-                    g.parent IS NULL AND array_position(parents, NULL) IS NOT NULL
-                );
-            ELSIF parents[1] IS NULL THEN
-                RETURN QUERY SELECT NULL::text, %1$s AND g.parent IS NULL;
-            ELSE
-                wanted.parent := parents[1];
-                RETURN QUERY SELECT parents[1], %1$s AND g.parent = wanted.parent;
-            END IF;$by_parent$
-    ELSE 'RETURN QUERY SELECT NULL::text, %1$s;' END,
-    format('sum(g.amount)::numeric FROM trueup_limits.%I AS g WHERE g.workspace_id = wanted.workspace_id', guard)),
+                HAVING parents IS NULL OR g.parent::text COLLATE "default" IN (SELECT unnest(parents))
+                    OR (g.parent IS NULL AND array_position(parents, NULL) IS NOT NULL);
+                RETURN;
+            END IF;
+            FOREACH parent IN ARRAY parents LOOP
+                BEGIN
+                    wanted.parent := parent;
+                EXCEPTION WHEN data_exception THEN
+                    CONTINUE;
+                END;
+                IF parent IS NULL THEN
+                    RETURN QUERY SELECT NULL::text, %1$s AND g.parent IS NULL;
+                ELSE
+                    RETURN QUERY SELECT wanted.parent::text, %1$s AND g.parent = wanted.parent;
+                END IF;
+            END LOOP;$by_parent$
+    END, format('sum(g.amount)::numeric FROM trueup_limits.%I AS g WHERE g.workspace_id = wanted.workspace_id', guard)),
     trueup.owner()
 );
 
@@ -211,8 +217,9 @@ BEGIN
         );
     END IF;
 
+    -- The argument has a name because pg_dump would otherwise write a text that cannot be restored.
     EXECUTE format($function$
-        CREATE FUNCTION trueup_limits.%1$I(%2$s) RETURNS TABLE (workspace text, parent text, amount bigint)
+        CREATE FUNCTION trueup_limits.%1$I(given %2$s) RETURNS TABLE (workspace text, parent text, amount bigint)
         LANGUAGE sql STABLE ROWS 1 BEGIN ATOMIC
             SELECT %3$I::text COLLATE "C", %4$s::text COLLATE "C", %5$s::bigint FROM (SELECT %6$s) AS %7$I
             WHERE %3$I IS NOT NULL AND (%8$s);

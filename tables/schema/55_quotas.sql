@@ -110,8 +110,9 @@ BEGIN
     ON CONFLICT ON CONSTRAINT counters_pkey DO UPDATE SET
         -- One above the most that any stop_at can be, so that the cap never hides an excess.
         used = least(greatest(trueup.still_used(c.used, c.counted_from, allowed.starts) + amount, 0), {{MOST}} + 1),
-        counted_from = greatest(c.counted_from, allowed.starts), resets_at = allowed.ends
-    RETURNING used INTO total;
+        counted_from = greatest(c.counted_from, allowed.starts),
+        resets_at = CASE WHEN c.counted_from >= allowed.ends THEN c.resets_at ELSE allowed.ends END
+    RETURNING used, resets_at INTO total, allowed.ends;
     IF amount > 0 AND total > allowed.stop_at THEN
         PERFORM trueup.refuse(
             workspace_id, quota, allowed.stop_at, total,

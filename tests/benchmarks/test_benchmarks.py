@@ -63,6 +63,18 @@ def test_the_reads_run_sets_each_read_beside_the_last_releases(old):
     assert [row["Target"] for row in rows.values() if row["Target"]] == ["at most 1.5 times", "at most 3 times"]
 
 
+def test_the_quotas_run_sets_consume_beside_a_bare_update():
+    [rows] = bench("quotas", "--workspaces=1000", "--seconds=0.2")
+    assert rows["A bare `UPDATE`, ms"]["1,000 workspaces"].endswith("(1.00 times)")
+    assert float(rows["`consume`, one workspace, a second"]["1,000 workspaces"].replace(",", "")) > 0
+
+
+def test_the_bulk_run_judges_only_the_stated_size():
+    [rows] = bench("bulk", "--rows=1000")
+    assert all(row["Unlimited"].endswith(" times)") and not row["Verdict"] for row in rows.values())
+    assert "A move between partitions, ms" in rows
+
+
 def test_the_scale_run_counts_the_reads_of_a_scan():
     [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--in-process")
 

@@ -1,14 +1,15 @@
-"""An application on top of trueup: it races inserts against a limit, asks for syncs, and changes links."""
+"""An application on top of trueup: it races for a limit and a quota, asks for syncs, and changes links."""
 
 import asyncio
 import contextlib
 import time
 from functools import partial
+from uuid import uuid4
 
 import asyncpg
 
 from tests.chaos.cluster import AWAY, insist
-from tests.chaos.history import Promise, Race
+from tests.chaos.history import Promise, Race, Spree
 from tests.chaos.traffic import BUSY, CALM
 
 _RACERS = 4
@@ -20,6 +21,7 @@ _SCHEMA = """
     CREATE TABLE projects (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, workspace_id text NOT NULL);
     CREATE INDEX ON projects (workspace_id);
     SELECT trueup.enforce_limit('projects', 'workspace_id', 'projects');
+    CREATE TABLE receipts (workspace_id text, key text, amount bigint, PRIMARY KEY (workspace_id, key));
 """
 _MAKE_ROOM = """
     DELETE FROM projects WHERE id IN (
@@ -31,6 +33,14 @@ _LOOK = """
     SELECT (SELECT count(*) FROM projects WHERE workspace_id = $1),
            (SELECT coalesce(max(id), 0) FROM chaos.writes WHERE workspace = $1)
 """
+_SPEND = """
+    INSERT INTO receipts SELECT $1, $2, $3 FROM trueup.consume($1::text, 'credits', $3, $2) ON CONFLICT DO NOTHING
+"""
+_LOOK_AT_CREDITS = """
+    SELECT used, (SELECT coalesce(max(id), 0) FROM chaos.writes WHERE workspace = $1),
+           (SELECT coalesce(sum(amount), 0)::bigint FROM receipts WHERE workspace_id = $1), stop_at
+    FROM trueup.usage($1::text) WHERE name = 'credits'
+"""
 
 
 class Application:
@@ -38,6 +48,7 @@ class Application:
         self.links = {}
         self.promises = []
         self.races = []
+        self.sprees = []
         self._cluster = cluster
         self._sql = cluster.sql
 
@@ -53,10 +64,23 @@ class Application:
             await self._cluster.value(_MAKE_ROOM, workspace, room)
         look = partial(self._sql.fetchrow, _LOOK, workspace)
         before = await insist(look)
-        start = asyncio.Barrier(_RACERS)
-        isolations = chance.choices(_ISOLATIONS, k=_RACERS)
-        refusals = await asyncio.gather(*(self._insert(workspace, isolation, start) for isolation in isolations))
-        self.races.append(Race(workspace, *before, *await insist(look), sum(refusals)))
+        insert = ("COMMIT", "INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
+        refused = await self._together(chance, [insert] * _RACERS)
+        self.races.append(Race(workspace, *before, *await insist(look), refused))
+
+    async def spend(self, chance):
+        """Some racers share a key, and some roll back. Giving back is repeated through a crash, under one key."""
+        workspace = chance.choice(_IN_USE)
+        look = partial(self._sql.fetchrow, _LOOK_AT_CREDITS, workspace)
+        used, _, _, stop_at = await insist(look)
+        if (surplus := used - stop_at + chance.choice((0, 1, 1, 2))) > 0:
+            await self._cluster.value(_SPEND, workspace, uuid4().hex, -surplus)
+        before = await insist(look)
+        keys, ends = [uuid4().hex for _ in range(_RACERS - 1)], ("COMMIT", "COMMIT", "COMMIT", "ROLLBACK")
+        calls = [(chance.choice(ends), _SPEND, workspace, chance.choice(keys), 1) for _ in range(_RACERS)]
+        refused = await self._together(chance, calls)
+        used, write, receipts, _ = await insist(look)
+        self.sprees.append(Spree(workspace, *before[:2], used, write, refused, receipts))
 
     async def request_sync(self, chance):
         # A relink may have the workspace unlinked just now.
@@ -77,17 +101,21 @@ class Application:
         asked_at = time.time()
         self.promises.append(Promise(workspace, asked_at, await self._cluster.value(query, workspace, *args)))
 
-    async def _insert(self, workspace, isolation, start):
+    async def _together(self, chance, calls):
+        start = asyncio.Barrier(len(calls))
+        return sum(await asyncio.gather(*(self._try(chance.choice(_ISOLATIONS), start, *call) for call in calls)))
+
+    async def _try(self, isolation, start, end, *statement):
         """Returns whether the limit refused it. Whether it landed is left to the count: a crash can hide that."""
         try:
             async with self._sql.acquire() as connection:
-                # Every racer has its snapshot before any inserts.
+                # Every racer has its snapshot before any writes.
                 await connection.execute(f"BEGIN ISOLATION LEVEL {isolation}; SELECT 1")
                 try:
                     await start.wait()
-                    await connection.execute("INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
+                    await connection.execute(*statement)
                 finally:
-                    await connection.execute("COMMIT")  # After an error this rolls back.
+                    await connection.execute(end)  # After an error this rolls back.
         except (*AWAY, asyncio.BrokenBarrierError, asyncpg.SerializationError):
             await start.abort()
         except asyncpg.PostgresError as error:

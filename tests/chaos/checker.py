@@ -69,15 +69,15 @@ def truth(history):
 
 def limits(history):
     """Rows grow only within a limit that was in force during the race, and are refused only at one."""
-    writes = _by("workspace", history.writes)
-    for race in history.races:
-        in_force = [limit(w.plan, w.seats) for w in writes[race.workspace] if _during(race, w)]
-        if not race.write_before:
-            in_force.append(limit(*_FREE))
-        if race.rows_after > max(race.rows_before, *in_force):
-            yield f"{race} grew past the limits in force, {in_force}"
-        if race.refused and race.rows_after < min(in_force):
-            yield f"{race} was refused below the limits in force, {in_force}"
+    return _bounded(history, history.races, limit)
+
+
+def quotas(history):
+    """The same for units, and a counter is the sum of what was committed, with each key once."""
+    yield from _bounded(history, history.sprees, lambda plan, _: {"free": 3, "team": 5, "business": 8}[plan])
+    for spree in history.sprees:
+        if spree.rows_after != spree.receipts:
+            yield f"{spree} left a counter that differs from its receipts"
 
 
 def events(history):
@@ -126,7 +126,7 @@ def convergence(history):
             yield f"{final} should have {plan} and a limit of {limit(plan, seats)}"
 
 
-RULES = (order, truth, limits, events, requests, convergence)
+RULES = (order, truth, limits, quotas, events, requests, convergence)
 
 
 def check(history):
@@ -138,6 +138,18 @@ def _by(name, records):
     for record in records:
         groups[getattr(record, name)].append(record)
     return groups
+
+
+def _bounded(history, races, allowed):
+    writes = _by("workspace", history.writes)
+    for race in races:
+        in_force = [allowed(w.plan, w.seats) for w in writes[race.workspace] if _during(race, w)]
+        if not race.write_before:
+            in_force.append(allowed(*_FREE))
+        if race.rows_after > max(race.rows_before, *in_force):
+            yield f"{race} grew past the limits in force, {in_force}"
+        if race.refused and race.rows_after < min(in_force):
+            yield f"{race} was refused below the limits in force, {in_force}"
 
 
 def _during(race, write):

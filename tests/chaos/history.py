@@ -65,6 +65,13 @@ class Race:
 
 
 @dataclass(frozen=True)
+class Spree(Race):
+    """The same for calls of `consume`, with units for rows. Each key that commits leaves one receipt."""
+
+    receipts: int  # their sum, in the snapshot of `rows_after`
+
+
+@dataclass(frozen=True)
 class Final:
     """What the application sees at the end, and the customer that it last linked."""
 
@@ -82,5 +89,6 @@ class History:
     acks: list[Ack] = field(default_factory=list)
     promises: list[Promise] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
+    sprees: list[Spree] = field(default_factory=list)
     finals: list[Final] = field(default_factory=list)
     never_happened: list[str] = field(default_factory=list)  # what the run waited for in vain

@@ -35,6 +35,7 @@ async def record(cluster, application, never_happened):
         acks=list(acks.values()),
         promises=application.promises,
         races=application.races,
+        sprees=application.sprees,
         finals=[Final(workspace, customer, *seen[workspace]) for workspace, customer in application.links.items()],
         never_happened=never_happened,
     )
@@ -70,4 +71,6 @@ async def count(cluster, history):
         "insert races": len(history.races),
         "inserts admitted": sum(race.rows_after - race.rows_before for race in history.races),
         "inserts refused": sum(race.refused for race in history.races),
+        "units counted": sum(spree.rows_after - spree.rows_before for spree in history.sprees),
+        "units refused": sum(spree.refused for spree in history.sprees),
     }

@@ -10,7 +10,8 @@ REMOVALS = {
         "false",
     ),
     "revision": ("trueup.finish_claims(jsonb, interval)", r"ELSIF overtaken THEN", "ELSIF false THEN"),
-    "guard": ("trueup.lock_limit(text, text)", r"INSERT INTO trueup\.guards [^;]+;", ""),
+    "guard": ("trueup.take_limit(text, text, boolean)", r"INSERT INTO trueup\.guards [^;]+;", ""),
+    "key": ("trueup.consume(text, text, bigint, text)", r"amount := CASE WHEN FOUND [^;]+;", ""),
 }
 
 

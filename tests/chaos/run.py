@@ -49,6 +49,8 @@ _NEEDED = (
     "syncs requested",
     "inserts admitted",
     "inserts refused",
+    "units counted",
+    "units refused",
 )
 _CAUGHT_UP = """
     SELECT NOT EXISTS (
@@ -137,7 +139,12 @@ class _Run:
         application = self.application
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._change_stripe())
-            for action, pause in ((application.race, 0.1), (application.request_sync, 0.1), (application.relink, 0.7)):
+            for action, pause in (
+                (application.race, 0.1),
+                (application.spend, 0.1),
+                (application.request_sync, 0.1),
+                (application.relink, 0.7),
+            ):
                 tasks.create_task(self._repeat(action, pause))
             await self._expect(self._cluster.is_on_kafka, "the gateway and every worker to start using Kafka")
             await asyncio.wait([tasks.create_task(self._strike(lane)) for lane in LANES])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos import checker
-from tests.chaos.history import Ack, Final, History, Promise, Race, Read, Write
+from tests.chaos.history import Ack, Final, History, Promise, Race, Read, Spree, Write
 from tests.chaos.removals import REMOVALS, without
 from tests.chaos.run import gaps
 
@@ -62,6 +62,9 @@ CONFIRMED = replace(UPGRADE, id=2, kind="confirmation", at=25, synced_at=19)
         ("limits", {"races": [Race("w", 3, 1, 5, 2, 0)]}, "grew past"),
         ("limits", {"races": [Race("w", 3, 2, 4, 2, 0)]}, "grew past"),
         ("limits", {"races": [Race("w", 2, 1, 3, 1, refused=1)]}, "refused below"),
+        ("quotas", {"sprees": [Spree("w", 2, 0, 4, 0, 0, receipts=4)]}, "grew past"),
+        ("quotas", {"sprees": [Spree("w", 3, 1, 4, 1, 1, receipts=4)]}, "refused below"),
+        ("quotas", {"sprees": [Spree("w", 3, 1, 5, 1, 0, receipts=4)]}, "differs from its receipts"),
         ("events", {"acks": [replace(ACK, received_at=None)]}, "not in Postgres"),
         ("events", {"writes": [UPGRADE]}, "followed by no sync"),
         ("events", after_the_upgrade(cause="sweep"), "followed by no sync"),
@@ -90,6 +93,7 @@ def test_a_broken_rule_is_found(rule, changes, says):
         ),
         pytest.param({"acks": [replace(ACK, at=40)]}, id="a webhook for an event already caught up"),
         pytest.param({"races": [Race("w", 1, 0, 2, 0, 3), Race("w", 2, 1, 4, 1, 2)]}, id="growth up to the limit"),
+        pytest.param({"sprees": [Spree("w", 3, 1, 5, 1, 2, receipts=5)]}, id="units up to the stop"),
         pytest.param({"races": [Race("w", 4, 2, 4, 2, refused=4)]}, id="rows kept after a downgrade"),
         pytest.param({"races": [Race("w", 2, 1, 4, 2, refused=1)]}, id="a downgrade during a race"),
         pytest.param(

@@ -27,7 +27,7 @@ def test_the_command_can_crash_its_own_servers():
 
 @pytest.mark.parametrize(
     ("safeguard", "faults", "rule"),
-    [("token", ["freeze_worker"], "order"), ("revision", [], "events"), ("guard", [], "limits")],
+    [("token", ["freeze_worker"], "order"), ("revision", [], "events"), ("guard", [], "limits"), ("key", [], "quotas")],
 )
 async def test_a_removed_safeguard_is_caught(postgres, kafka, tmp_path, safeguard, faults, rule):
     outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=1500, faults=faults, removed=safeguard)

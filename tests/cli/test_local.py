@@ -46,7 +46,7 @@ def test_the_demo_passes_from_an_installed_package_and_leaves_nothing(tmp_path, 
 
     scratch.mkdir()
     story = run(env / "bin/trueup", "demo", *flags, cwd=tmp_path, env=environment({"TMPDIR": scratch}))
-    assert "All 7 steps ended as they should." in story
+    assert "All 8 steps ended as they should." in story
     assert f"wake-ups from the {'Kafka topic' if flags else 'in-process channel'}" in story
     assert list(scratch.iterdir()) == []
     assert str(scratch) not in run("ps", "-e", "-ww", "-o", "args")

@@ -193,6 +193,17 @@ TrueupUnlinkedPayers:
     with none:
       series: { unlinked_payers: 0 }
 
+TrueupBrokenGuards:
+  fires:
+    when a migration has dropped a guarded column:
+      series: { broken_guards: 1 }
+      at: 15m
+      summary: "Guards that do not hold their limit: 1."
+  quiet:
+    when the next migration makes the guard again:
+      series: { broken_guards: 1x10 0x60 }
+      at: 15m
+
 TrueupSignatureFailures:
   fires:
     when the secret is wrong:

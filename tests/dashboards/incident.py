@@ -243,6 +243,15 @@ class Incident:
             {"Workspaces in grace": {"in grace": 1}, "Workspaces in trial": {"stripe": 2, "application": 3}}
         )
 
+    async def guard_lost(self):
+        await self.stack.sql.execute(
+            "CREATE TABLE projects (w text); SELECT trueup.enforce_limit('projects', 'w', 'projects');"
+            "ALTER TABLE projects DROP w CASCADE"
+        )
+        await self.shows({"Broken guards": {"broken": 1}})
+        await self.stack.sql.execute("SELECT trueup.stop_enforcing_limit('projects')")
+        await self.shows({"Broken guards": {"broken": 0}})
+
     async def flooded_partition(self):
         idle = {f"partition {number}": 0 for number in range(4)}
         await self.shows({"Kafka lag by partition": idle})

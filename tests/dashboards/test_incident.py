@@ -12,6 +12,7 @@ async def test_the_dashboards_follow_an_incident(stack, kafka, postgres):
         await incident.recovered()
         await incident.counters_add_up()
         await incident.grace_and_trials()
+        await incident.guard_lost()
         await incident.flooded_partition()
         await incident.figures_held()
         await incident.workers_gone()

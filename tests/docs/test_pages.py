@@ -11,7 +11,7 @@ from tests.docs.markdown import ROOT, blocks, parse_command
 from tests.reference import PAGES
 from trueup.cli import cli
 
-ALL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/taskboard/README.md"]
+ALL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

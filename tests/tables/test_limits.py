@@ -1,14 +1,12 @@
 """Limits in the application's own transaction. Free allows 3 projects."""
 
-import asyncio
-import contextlib
-import json
 from uuid import uuid4
 
 import asyncpg
 import pytest
 
 from tests.harness import PAYING
+from tests.usage.support import ISOLATIONS, one_winner, over_limit, race
 
 COLUMNS = "id serial, workspace_id text, name text, archived boolean NOT NULL DEFAULT false"
 PLAIN = f"CREATE TABLE projects ({COLUMNS}, UNIQUE (workspace_id, name))"
@@ -26,14 +24,6 @@ async def sql(stack, request):
     return stack.sql
 
 
-@contextlib.contextmanager
-def over_limit(**detail):
-    with pytest.raises(asyncpg.PostgresError) as refusal:
-        yield
-    assert refusal.value.sqlstate == "TU001"
-    assert detail.items() <= json.loads(refusal.value.detail).items()
-
-
 async def add(sql, workspace, count=1):
     query = "INSERT INTO projects (workspace_id, name) SELECT $1, 'a' || gen_random_uuid() FROM generate_series(1, $2)"
     await sql.execute(query, workspace, count)
@@ -43,42 +33,24 @@ async def count(sql, workspace="w"):
     return await sql.fetchval("SELECT count(*) FROM projects WHERE workspace_id = $1 AND NOT archived", workspace)
 
 
-async def race(stack, isolation, attempt):
-    """Sixteen transactions, each with its snapshot taken before any writes. Returns their SQLSTATEs."""
-    barrier = asyncio.Barrier(16)
-
-    async def racer():
-        async with stack.sql.acquire() as connection:
-            try:
-                async with connection.transaction(isolation=isolation):
-                    await count(connection)
-                    await barrier.wait()
-                    await attempt(connection)
-            except asyncpg.PostgresError as error:
-                return error.sqlstate
-        return "00000"
-
-    return await asyncio.gather(*(racer() for _ in range(16)))
-
-
-@pytest.mark.parametrize("isolation", ["read_committed", "repeatable_read", "serializable"])
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 @pytest.mark.parametrize("guard_exists", [True, False])
 async def test_16_racers_for_the_last_place_add_one_row(stack, isolation, guard_exists):
     await stack.sql.execute(f"{PLAIN}; {ENFORCE}")
     await add(stack.sql, "w", 2)
     if not guard_exists:
         await stack.sql.execute("DELETE FROM trueup.guards")
-    states = await race(stack, isolation, lambda connection: add(connection, "w"))
-    assert sorted(states) == ["00000", *["TU001" if isolation == "read_committed" else "40001"] * 15]
+    states = await race(stack, isolation, lambda connection, _: add(connection, "w"))
+    assert states == one_winner(isolation)
     assert await count(stack.sql) == 3
 
 
-@pytest.mark.parametrize("isolation", ["read_committed", "repeatable_read", "serializable"])
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 async def test_lock_limit_serves_an_application_that_counts_for_itself(stack, isolation):
     await stack.sql.execute(PLAIN)
     await add(stack.sql, "w", 2)
 
-    async def attempt(connection):
+    async def attempt(connection, _):
         if await connection.fetchval("SELECT trueup.lock_limit('w', 'projects')") > await count(connection):
             await add(connection, "w")
 

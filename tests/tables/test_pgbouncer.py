@@ -12,6 +12,7 @@ import asyncpg
 import pytest
 
 from tests.harness import reaches
+from tests.usage.support import CATALOGUE, ISOLATIONS, LAST_UNIT, consume, every_shape, used
 from trueup.local.ports import free_port, is_free
 from trueup.local.process import Child
 
@@ -69,3 +70,41 @@ async def test_installing_importing_syncing_and_limiting(pooled):
         *(c.execute("INSERT INTO projects VALUES (7)") for c in clients), return_exceptions=True
     )
     assert [r.sqlstate for r in results if isinstance(r, asyncpg.PostgresError)] == ["TU001"] * 13
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+async def test_quotas_and_every_shape_of_limit(pooled, isolation):
+    stack, url = pooled, pooled.settings["DATABASE_URL"]
+    (catalogue := stack.folder / "plans.toml").write_text(CATALOGUE)
+    sql = await stack.connect(url)
+    await sql.execute((await stack.cli("schema", "--plans", catalogue)).out)
+    await sql.execute(every_shape(partitioned=True))
+    await sql.execute("SELECT trueup.suspend_limits(); INSERT INTO projects SELECT 'w' FROM generate_series(1, 9)")
+    await consume(sql, "ever", 9)
+    for before, _, _ in LAST_UNIT.values():
+        await sql.execute(f"INSERT INTO {before}")
+
+    async def winners(*statements):
+        """There are too few servers for all to hold a snapshot at once, so losers fail in either way."""
+        begin = f"BEGIN ISOLATION LEVEL {isolation.replace('_', ' ')}"
+
+        async def racer(statement):
+            client = await stack.connect(url)
+            try:
+                await client.execute(f"{begin}; {statement}; COMMIT")
+            except asyncpg.PostgresError as error:
+                return error.sqlstate
+            finally:
+                await client.close()
+
+        states = await asyncio.gather(*(racer(statements[n % len(statements)]) for n in range(16)))
+        assert set(states) <= {None, "TU001", "40001"}
+        return states.count(None)
+
+    assert await winners("SELECT trueup.consume('w', 'ever')") == 1
+    assert await winners("SELECT trueup.consume('w', 'periodic', 1, 'one key')") >= 1
+    assert await winners("INSERT INTO projects VALUES ('w')") == 0
+    for _, inserts, _ in LAST_UNIT.values():
+        assert await winners(*(f"INSERT INTO {insert}" for insert in inserts)) == 1
+    counts = [await used(sql, name) for name in ("ever", "periodic", *LAST_UNIT)]
+    assert counts == [10, 1, *(limit for *_, limit in LAST_UNIT.values())]

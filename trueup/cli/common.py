@@ -12,6 +12,7 @@ import orjson
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from billing.errors import TrueupError
 from billing.ids import is_name
 from billing.settings import load_settings
 from tables import installation
@@ -34,6 +35,15 @@ def _note_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+
+
+def confirm(yes: bool) -> None:
+    try:
+        if not yes:
+            click.confirm("This cannot be undone. Go on?", abort=True, err=True)
+    except click.Abort:
+        raise TrueupError("Nothing was changed. To go on without being asked, add --yes.") from None
 
 
 def wants_json(ctx: click.Context) -> bool:

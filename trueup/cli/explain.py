@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import click
 
+from billing.catalogue import describe
 from billing.errors import ERROR_ADVICE, TrueupError
 from billing.settings import load_settings
 from billing.subscriptions import Stored
@@ -129,7 +130,11 @@ def _print(report: Explanation, values: list[reasons.Value], live: _Read | _Unre
     if e and details:
         say()
         print_table(_facts(report, e, details))
-        for title, rows in (("Values", list(_value_rows(values))), ("Grants, trials and adjustments", _acts(report))):
+        for title, rows in (
+            ("Values", list(_value_rows(values))),
+            ("Usage", _usage(report)),
+            ("Grants, trials and adjustments", _acts(report)),
+        ):
             if rows:
                 heading(title)
                 print_table(rows)
@@ -148,6 +153,18 @@ def _value_rows(values: list[reasons.Value]) -> Iterator[tuple[str, ...]]:
         first, *rest = value.sources
         yield value.name, value.shown, first
         yield from (("", "", source) for source in rest)
+
+
+def _usage(report: Explanation) -> list[tuple[str, ...]]:
+    return [
+        (
+            u.name,
+            f"{u.used} of {describe(u.included)}",
+            f"resets {moment(u.resets_at, report.now)}" if u.resets_at else "",
+        )
+        for u in report.usage
+        if u.used is not None
+    ]
 
 
 def _acts(report: Explanation) -> list[tuple[str, str]]:

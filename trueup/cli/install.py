@@ -1,16 +1,24 @@
-"""Setting an installation up: `migrate`, `grant`, `topic` and `mode`."""
+"""Setting an installation up and taking it down: `migrate`, `schema`, `grant`, `topic`, `mode` and `uninstall`."""
 
 import asyncio
+from pathlib import Path
 
 import click
 
+from billing.catalogue_file import read_catalogue
 from billing.errors import TrueupError
 from billing.settings import load_settings
 from tables import access, account
 from tables import migrate as migration
+from tables import uninstall as removal
 from tables.access import Profile
 from tables.database import Database
-from trueup.cli.common import patience_option, say, tell, with_database
+from trueup.cli.common import confirm, patience_option, say, tell, with_database, yes_option
+
+_CONTENTS = {
+    "trueup": "every link, plan, trial, grant, adjustment, counter and row of history",
+    "trueup_limits": "the guards' functions and views",
+}
 
 
 @click.command()
@@ -22,8 +30,7 @@ def migrate(dry_run: bool, patience: float) -> None:
     async def run() -> None:
         async with Database(load_settings()) as db:
             if dry_run:
-                for step in await migration.pending(db):
-                    click.echo(f"-- {step.name}\n{step.sql}")
+                click.echo(await migration.script(db), nl=False)
                 return
             migrated = await migration.migrate(db, patience, tell)
             for name in migrated.applied:
@@ -37,6 +44,13 @@ def migrate(dry_run: bool, patience: float) -> None:
     asyncio.run(run())
 
 
+@click.command()
+@click.option("--plans", "file", type=click.Path(path_type=Path), metavar="FILE", help="Also install this catalogue.")
+def schema(file: Path | None) -> None:
+    """Print a SQL script that installs trueup in an empty database, such as your test suite's. Needs no database."""
+    click.echo(migration.installation_script(read_catalogue(file) if file else None), nl=False)
+
+
 _profile_argument = click.argument("profile", type=click.Choice([profile.value for profile in Profile]))
 
 
@@ -48,10 +62,10 @@ async def grant(db: Database, profile: str, role: str) -> None:
     """Give a Postgres ROLE the least that its job needs. `migrate` keeps it up to date.
 
     \b
-    reader       read entitlements and the catalogue
-    application  that, and link, unlink, request a sync, start a trial and take a limit's guard
-    migrations   what an application may, and enforce limits on tables that it owns
-    operator     what an application may, and grant plans, adjust, override, extend and sync
+    reader       read entitlements, usage and the catalogue
+    application  that, and link, unlink, request a sync, start a trial, consume and take a limit's guard
+    migrations   what an application may, enforce limits on tables that it owns, and suspend limits
+    operator     what an application may, and grant plans, adjust, override, extend, sync and forget
     monitoring   read everything, write nothing
     gateway      run `trueup gateway`: take in events, and nothing else
     """
@@ -95,4 +109,35 @@ async def mode(db: Database, mode: str) -> None:
     say(f"The database now belongs to {mode} mode. Customers of the other mode will fail to sync until relinked.")
 
 
-COMMANDS = (migrate, grant, revoke, topic, mode)
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
+@yes_option
+@patience_option(migration.PATIENCE_SECONDS)
+def uninstall(dry_run: bool, yes: bool, patience: float) -> None:
+    """Remove trueup and its guards from the database. Stop every trueup process first."""
+
+    async def look() -> removal.Installed:
+        async with Database(load_settings()) as db:
+            return await removal.installed(db)
+
+    async def remove() -> None:
+        async with Database(load_settings()) as db:
+            await removal.remove(db, patience, tell)
+
+    found = asyncio.run(look())
+    if not found.schemas:
+        say(f"trueup is not installed in the database {found.database}.")
+        return
+    say(f"This removes, from the database {found.database}:")
+    for name in found.schemas:
+        say(f"  the schema {name}, with {_CONTENTS[name]}")
+    for name in found.guarded_tables:
+        say(f"  the guards on {name}, whose rows stay and will have no limit")
+    say("Code that calls trueup will fail. Roles, the Kafka topic and Stripe are left as they are.")
+    if not dry_run:
+        confirm(yes)
+        asyncio.run(remove())
+        say("Removed.")
+
+
+COMMANDS = (migrate, schema, grant, revoke, topic, mode, uninstall)

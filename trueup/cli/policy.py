@@ -1,5 +1,6 @@
-"""Exceptions that a person makes: grants, adjustments, overrides and extensions."""
+"""What an operator does by hand: grants, adjustments, overrides, extensions and erasure."""
 
+import asyncio
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
@@ -10,8 +11,20 @@ from billing.catalogue_file import parse_value
 from billing.errors import TrueupError
 from tables import installation, operators, reports
 from tables.database import Database
-from tables.reports import EntitlementDetails
-from trueup.cli.common import ending, json_option, moment, print_json, say, with_database, workspace_id
+from tables.reports import Entitlement, EntitlementDetails
+from trueup.cli.common import (
+    confirm,
+    current_database,
+    ending,
+    json_option,
+    moment,
+    print_json,
+    say,
+    tell,
+    with_database,
+    workspace_id,
+    yes_option,
+)
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
 _LONGEST_EXTENSION = timedelta(days=30)
@@ -221,4 +234,33 @@ async def extend(db: Database, until: When, reason: str | None, clear: bool, as_
         say(f"There is no extension. Paid workspaces that have lapsed: {count:,}.")
 
 
-COMMANDS = (grant_plan, revoke_plan, adjust, unadjust, override, extend)
+@click.command("forget-workspace")
+@_id_argument
+@yes_option
+@json_option
+def forget_workspace(any_id: str, yes: bool, as_json: bool) -> None:
+    """Erase a workspace and its customer from trueup's tables, history included. It changes nothing at Stripe.
+
+    ID is a workspace's, a customer's or a subscription's.
+    """
+
+    async def look() -> Entitlement:
+        async with current_database() as db:
+            return await reports.entitlement(db, await _workspace(db, any_id))
+
+    async def erase() -> bool:
+        async with current_database() as db:
+            return await operators.forget_workspace(db, row.workspace_id)
+
+    row = asyncio.run(look())
+    customer = f"the customer {row.customer_id}" if row.customer_id else "no customer"
+    tell(f"Workspace {row.workspace_id} is on {row.effective_plan} ({row.reason}), and has {customer}.")
+    confirm(yes)
+    erased = asyncio.run(erase())
+    if as_json:
+        print_json({"workspace_id": row.workspace_id, "erased": erased})
+    else:
+        say(f"{row.workspace_id} is erased." if erased else f"trueup had nothing of {row.workspace_id}. Check the id.")
+
+
+COMMANDS = (grant_plan, revoke_plan, adjust, unadjust, override, extend, forget_workspace)

@@ -89,6 +89,7 @@ def _problems(report: Status) -> Iterator[str]:
         yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. {UNKNOWN_PRICE_ADVICE}"
     if f["unlinked_payers"]:
         yield f"Payers linked to no workspace: {f['unlinked_payers']:,}. Link each with trueup.link_customer."
+    yield from map(str, report.broken_guards)
 
 
 def _notices(report: Status) -> Iterator[str]:

@@ -8,6 +8,7 @@ from datetime import timedelta
 import asyncpg
 import click
 
+from billing.catalogue_file import parse_catalogue
 from billing.errors import TrueupError
 from trueup.local.service import Service
 from trueup.local.stack import Servers, install_example, sandbox_settings
@@ -15,12 +16,25 @@ from trueup.sandbox import Sandbox
 
 _STEP_SECONDS = 45
 _RACERS = 16
+_CATALOGUE = """
+[quotas]
+exports = { resets = "billing_month" }
+
+[plans.free]
+limits = { members = 3, projects = 3 }
+quotas = { exports = 10 }
+
+[plans.team]
+prices = ["price_team_monthly", "price_team_yearly"]
+limits = { members = 25, projects = 100 }
+quotas = { exports = 1_000 }
+"""
 
 
 async def tell_story(servers: Servers) -> None:
     async with Sandbox() as stripe:
         values = servers.settings() | sandbox_settings(stripe)
-        await install_example(values)
+        await install_example(values, parse_catalogue(_CATALOGUE))
         click.echo("Starting trueup...", err=True)
         # The scan and the catch-up would find the dropped webhook as well; this story is about the sweep.
         timers = {"TRUEUP_SWEEP_SECONDS": 1, "TRUEUP_SCAN_SECONDS": 0, "TRUEUP_EVENTS_SECONDS": 0}
@@ -49,6 +63,7 @@ class _Story:
             ("A stalled read is refused", self._stalled),
             ("A dropped webhook is found by the sweep", self._dropped),
             (f"{_RACERS} requests race for the last project", self._race),
+            ("A monthly quota commits or rolls back with the application's work", self._quota),
             ("A downgrade deletes nothing", self._downgrade),
             ("An outage lapses the plan, and recovery restores it", self._outage),
         )
@@ -125,6 +140,20 @@ class _Story:
         self._check(await self._projects("globex") == 3 and len(refusals) == _RACERS - 1, "the limit did not hold")
         _tell(f"{_RACERS - len(refusals)} was added, and {len(refusals)} got TU001: {refusals[0]}.")
 
+    async def _quota(self) -> None:
+        consume = "SELECT * FROM trueup.consume('globex', 'exports')"
+        _tell(consume)
+        await self._pool.execute(f"BEGIN; {consume}; ROLLBACK")
+        self._check(await self._exports() == 0, "a rollback did not give the unit back")
+        _tell("That export fails, and its transaction rolls back. Used: 0.")
+        for _ in range(3):
+            await self._pool.execute("SELECT trueup.consume('globex', 'exports', 9, key => 'request 1')")
+        self._check(await self._exports() == 9, "a repeated request was counted again")
+        _tell("A request for 9 of its 10 exports comes three times, with one key. Used: 9.")
+        refusals = [r for r in await asyncio.gather(*(self._refusal(consume) for _ in range(_RACERS))) if r]
+        self._check(await self._exports() == 10 and len(refusals) == _RACERS - 1, "the quota did not hold")
+        _tell(f"{_RACERS} race for the last one, and {len(refusals)} get TU001: {refusals[0]}.")
+
     async def _downgrade(self) -> None:
         for _ in range(5):
             await self._add_project("acme")
@@ -161,10 +190,15 @@ class _Story:
         query = "UPDATE trueup.workspaces SET synced_at = synced_at - $2::interval WHERE workspace_id = $1"
         await self._pool.execute(query, workspace, timedelta(hours=hours))
 
+    async def _exports(self) -> int:
+        return int(await self._pool.fetchval("SELECT used FROM trueup.usage('globex') WHERE name = 'exports'"))
+
     async def _add_project(self, workspace: str) -> str | None:
-        """The refusal, if there is one."""
+        return await self._refusal("INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
+
+    async def _refusal(self, statement: str, *args: object) -> str | None:
         try:
-            await self._pool.execute("INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
+            await self._pool.execute(statement, *args)
         except asyncpg.PostgresError as error:
             if error.sqlstate != "TU001":
                 raise

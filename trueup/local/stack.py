@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from billing.catalogue import Catalogue
 from billing.catalogue_file import parse_catalogue
 from billing.settings import Settings
 from tables import migrate, plans
@@ -40,11 +41,11 @@ def sandbox_settings(sandbox: Sandbox) -> dict[str, str]:
     }
 
 
-async def install_example(settings: Mapping[str, str]) -> None:
-    """Give the database that these settings name the schema and the example catalogue."""
+async def install_example(settings: Mapping[str, str], catalogue: Catalogue = EXAMPLE_CATALOGUE) -> None:
+    """Give the database that these settings name the schema and a catalogue."""
     async with Database(Settings.model_validate(settings)) as db:
         await migrate.migrate(db)
-        await plans.apply(db, EXAMPLE_CATALOGUE)
+        await plans.apply(db, catalogue)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,29 @@
+"""The health of the guards on the application's tables."""
+
+from dataclasses import dataclass
+
+from tables.database import Session
+
+
+@dataclass(frozen=True)
+class BrokenGuard:
+    relation: str
+    resource: str
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"The guard for {self.resource} on {self.relation} {self.problem}. {self.remedy}."
+
+
+async def count(db: Session) -> int:
+    return await db.value(int, "guard_count")
+
+
+async def broken(db: Session) -> list[BrokenGuard]:
+    return await db.rows(BrokenGuard, "broken_guards")
+
+
+async def renewals(db: Session) -> list[str]:
+    """A statement for each guard that the last release made."""
+    return await db.values(str, "guard_renewals")

@@ -1,0 +1,103 @@
+"""`forget_workspace`."""
+
+import asyncpg
+import pytest
+
+from tests.harness import reaches
+from tests.usage.support import consume
+
+TABLES = "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = 'trueup'::regnamespace AND relkind = 'r'"
+WITH_IDS = """
+    SELECT DISTINCT table_name FROM information_schema.columns
+    JOIN pg_tables ON (schemaname, tablename) = (table_schema, table_name)
+    WHERE table_schema = 'trueup' AND column_name IN ('workspace_id', 'customer_id', 'subscription_id')
+"""
+FILL = """
+    INSERT INTO projects VALUES ('{w}');
+    SELECT trueup.consume('{w}', 'ever', 1, 'key'), trueup.grant_plan('{w}', 'team', 'for {w}@example.com'),
+           trueup.adjust('{w}', '{{"members": 9}}', 'for {w}@example.com'),
+           trueup.set_override('{w}', 'max', NULL, 'for {w}@example.com', NULL), trueup.request_sync('{w}'),
+           trueup.sync_by_hand(ARRAY['{w}'], true);
+    INSERT INTO trueup.moves VALUES ('{w}', 'cus_{w}', 0, NULL, NULL, NULL, NULL, 'inactive');
+    INSERT INTO trueup.written_meanwhile VALUES ('{w}');
+    INSERT INTO trueup.lookups VALUES ('sub_{w}', 'evt_1');
+    INSERT INTO trueup.scan_rows VALUES ('cus_{w}', 'sub_{w}', '{{}}');
+    INSERT INTO trueup.unlinked_payers VALUES ('cus_{w}', 'sub_{w}', 'team');
+"""
+
+
+async def traces(stack, text):
+    """The rows of each of trueup's tables that have the text anywhere."""
+    found = {}
+    for (name,) in await stack.sql.fetch(TABLES):
+        if rows := await stack.sql.fetch(f"SELECT t::text FROM {name} AS t WHERE t::text ~ $1 ORDER BY 1", text):
+            found[name.removeprefix("trueup.")] = rows
+    return found
+
+
+async def test_nothing_of_it_stays_in_any_table_and_others_are_untouched(stack):
+    await stack.sql.execute("CREATE TABLE projects (w text); SELECT trueup.enforce_limit('projects', 'w', 'projects')")
+    await stack.add("erased", "kept")
+    service = await stack.start()
+    await stack.settle()
+    for workspace in ("erased", "kept"):
+        stack.account.update_subscription(f"sub_{workspace}", status="past_due")
+    await stack.settle()
+    service.stop()
+    for workspace in ("erased", "kept"):
+        await stack.sql.execute(FILL.format(w=workspace))
+    assert set(await traces(stack, "erased")) == {name for (name,) in await stack.sql.fetch(WITH_IDS)}
+    kept, operator = await traces(stack, "kept"), (await stack.role("operator"))[1]
+
+    unasked = await stack.cli("forget-workspace", "sub_erased", DATABASE_URL=operator)
+    assert (unasked.code, "Workspace erased is on max" in unasked.err, "add --yes" in unasked.err) == (1, True, True)
+    for id_, erased in (("sub_erased", True), ("erased", False)):
+        ran = await stack.cli("forget-workspace", id_, "--yes", "--json", DATABASE_URL=operator)
+        assert ran.json == {"workspace_id": "erased", "erased": erased}
+    assert (await traces(stack, "erased"), await traces(stack, "kept")) == ({}, kept)
+
+    await stack.sql.execute("DELETE FROM trueup.lookups; DELETE FROM trueup.scan_rows")
+    await stack.start(TRUEUP_EVENTS_SECONDS=1)
+    await stack.until("SELECT succeeded_at FROM trueup.timers WHERE name = 'catch_up'")
+    assert await traces(stack, "erased") == {}
+
+
+async def test_former_customers_go_too_unless_another_workspace_has_them(stack):
+    await stack.add("first", "erased", "second")
+    await stack.start()
+    for moves in (
+        "unlink_customer('first'), trueup.unlink_customer('erased'), trueup.link_customer('erased', 'cus_first')",
+        "unlink_customer('erased'), trueup.unlink_customer('second'), trueup.link_customer('second', 'cus_erased')",
+        "forget_workspace('erased')",
+    ):
+        await stack.settle()
+        await stack.sql.execute(f"SELECT trueup.{moves}")
+    assert await traces(stack, "(cus|sub)_first") == {}
+    assert [change["new_plan"] for change in await stack.history("first")] == ["team", "free"]
+    assert await stack.sql.fetchval("SELECT workspace_id FROM trueup.identify('sub_erased')") == "second"
+
+
+async def test_a_read_in_flight_and_a_late_request_bring_nothing_back(stack):
+    await stack.add("erased")
+    stall = stack.faults.stall(customer="cus_erased")
+    worker = await stack.start("worker")
+    await stall.reached()
+    application = await stack.connect()
+    await application.execute("BEGIN; SELECT trueup.request_sync('erased')")
+    assert await stack.sql.fetchval("SELECT trueup.forget_workspace('erased')")
+    await application.execute("COMMIT")
+    stall.release()
+    await reaches(worker, "trueup_refused_writes_total")
+    await stack.settle()
+    assert await traces(stack, "erased") == {}
+
+
+async def test_it_is_the_operators_and_leaves_the_history_append_only(stack):
+    await consume(stack.sql, "ever", workspace="7")
+    application = await stack.connect((await stack.role("application"))[1])
+    with pytest.raises(asyncpg.InsufficientPrivilegeError):
+        await application.execute("SELECT trueup.forget_workspace(7)")
+    with pytest.raises(asyncpg.InsufficientPrivilegeError, match="append-only"):
+        await stack.sql.execute("SELECT trueup.forget_workspace(7); DELETE FROM trueup.history")
+    assert await stack.sql.fetchval("SELECT trueup.forget_workspace(7)")
+    assert (await consume(stack.sql, "ever", workspace="7"))["used"] == 1
