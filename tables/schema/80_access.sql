@@ -137,13 +137,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM trueup.profiles WHERE role NOT IN (SELECT rolname FROM pg_roles)
     UNION ALL
     SELECT DISTINCT
-        format('Role %s owns guards and may not check a limit, so every guarded insert fails', proowner::regrole),
+        format('Role %s owns guards and may not check a limit, so guarded inserts fail', proowner::regrole),
         format('SELECT trueup.grant_access(%L, ''migrations'')', pg_get_userbyid(proowner)),
         false,
         false
     FROM pg_proc
     WHERE pronamespace = 'trueup_limits'::regnamespace
-        AND NOT has_function_privilege(proowner, 'trueup.lock_limit(text, text)', 'EXECUTE')
+        AND NOT has_function_privilege(proowner, 'trueup.overrun(name, text, text, text[])', 'EXECUTE')
         AND pg_get_userbyid(proowner) NOT IN (SELECT role FROM trueup.profiles WHERE profile = 'migrations')
 $$;
 

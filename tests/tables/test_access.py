@@ -28,6 +28,14 @@ async def test_nothing_is_public_and_every_definer_fixes_its_search_path(stack):
     assert all("search_path=pg_catalog, pg_temp" in f["proconfig"] for f in definers)
 
 
+async def test_a_count_that_trueup_may_not_call_is_mended(stack):
+    await stack.sql.execute("CREATE TABLE projects (w text); SELECT trueup.enforce_limit('projects', 'w', 'projects')")
+    await stack.sql.execute("REVOKE ALL ON ALL FUNCTIONS IN SCHEMA trueup_limits FROM trueup")
+    await assert_denied(stack.sql, "SELECT trueup.usage('w')")
+    assert "Mended: trueup may not count for guards" in (await stack.cli("migrate")).out
+    assert await stack.sql.fetchval("SELECT used FROM trueup.usage('w') WHERE name = 'projects'") == 0
+
+
 WRITES = (
     "UPDATE trueup.workspaces SET plan = 'team'",
     "UPDATE trueup.plans SET limits = '{}'",

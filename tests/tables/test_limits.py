@@ -146,7 +146,8 @@ async def test_row_level_security_hides_nothing_from_the_count(stack):
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"), [("uuid", uuid4()), ("integer", 7), ("bigint", 2**40), ("varchar(9)", "é'")]
+    ("kind", "value"),
+    [("uuid", uuid4()), ("integer", 7), ("bigint", 2**40), ("varchar(9)", "é'"), ('text COLLATE "POSIX"', "w")],
 )
 async def test_any_id_type_and_odd_names_through_renames(stack, kind, value):
     table, column = '"My %s"."pro""jects; --$guard$"', "work space'%I"

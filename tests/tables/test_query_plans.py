@@ -45,6 +45,8 @@ FILL = """
     INSERT INTO trueup.adjustments SELECT workspace_id, 'members', 'limits', '9', 0, NULL, NULL, 'why'
     FROM trueup.workspaces WHERE workspace_id LIKE '%0';
     INSERT INTO trueup.guards SELECT workspace_id, 'projects', pg_current_xact_id(), now() FROM trueup.workspaces;
+    INSERT INTO trueup.counters SELECT workspace_id, 'api_calls', 1, '-infinity', now() FROM trueup.workspaces;
+    INSERT INTO trueup.used_keys SELECT workspace_id, 'api_calls', 'k', now() + interval '1 day' FROM trueup.workspaces;
 
     CREATE TABLE projects AS SELECT workspace_id, NULL::date AS archived_at FROM trueup.workspaces;
     CREATE INDEX projects_by_workspace ON projects (workspace_id);
@@ -59,7 +61,9 @@ BACKLOG = """
 """
 
 WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
-WRITTEN += "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, projects"
+WRITTEN += (
+    "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, projects"
+)
 
 COUNTERS = """
     SELECT relname, pg_stat_get_xact_tuples_returned(oid) + pg_stat_get_xact_blocks_fetched(oid)
@@ -162,6 +166,14 @@ async def guard(sql):
     assert await sql.fetchval(query)
 
 
+async def usage(sql):
+    await sql.execute("INSERT INTO trueup.quotas VALUES ('api_calls', 'billing_period', '{}') ON CONFLICT DO NOTHING")
+    for workspace in ("w102", "w110"):
+        await sql.execute("""SELECT trueup.consume($1::text COLLATE "C", 'api_calls', 1, 'new')""", workspace)
+        used = await sql.fetch("""SELECT name, used FROM trueup.usage($1::text COLLATE "C")""", workspace)
+        assert dict(used) == {"members": None, "projects": 1, "api_calls": 1}
+
+
 async def prune(sql):
     await sql.fetchval(SQL["prune"], timedelta(days=400), 5000)
     assert not await sql.fetchval("SELECT true FROM trueup.events WHERE event_id = 'evt_1'")
@@ -182,6 +194,7 @@ QUERIES = [
     request_sync,
     stuck,
     guard,
+    usage,
     prune,
 ]
 
@@ -255,6 +268,8 @@ async def test_work_does_not_grow_with_a_backlog(behind, query):
         ("trueup.workspaces_unknown_price", figures),
         ("trueup.history_by_age", figures),
         ("trueup.events_by_age", prune),
+        ("trueup.counters_by_end", prune),
+        ("trueup.used_keys_by_end", prune),
         ("projects_by_workspace", guard),
     ],
 )

@@ -42,7 +42,8 @@ async def application(stack, partitioned):
     await stack.sql.execute(
         f"ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO {name}; {table('projects', 'w text, n int', partitioned)}"
         f"GRANT SELECT, INSERT, UPDATE, DELETE, TRUNCATE ON ALL TABLES IN SCHEMA public TO {name};"
-        f"CREATE SCHEMA own; GRANT ALL ON SCHEMA own TO {name}; SELECT trueup.enforce_limit('projects', 'w', 'projects')"
+        f"CREATE SCHEMA own; GRANT ALL ON SCHEMA own TO {name};"
+        "SELECT trueup.enforce_limit('projects', 'w', 'projects')"
     )
     connection = await stack.connect(url)
     await connection.execute(HELPERS)

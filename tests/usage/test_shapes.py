@@ -96,7 +96,10 @@ async def test_a_second_table_without_pooling_gives_a_warning_and_gets_the_whole
 
 
 async def test_a_pool_may_mix_owners_id_types_sums_and_parents(stack):
-    for name, columns, amount in (("a", "w bigint, p uuid, n int", "'n'"), ("b", "w text, p text", "NULL")):
+    for name, columns, amount in (
+        ("a", "w bigint, p uuid, n int", "'n'"),
+        ("b", 'w text COLLATE "POSIX", p text COLLATE "POSIX"', "NULL"),
+    ):
         role, url = await stack.role("migrations")
         await stack.sql.execute(f"GRANT CREATE ON SCHEMA public TO {role}")
         await (await stack.connect(url)).execute(
