@@ -1,18 +1,25 @@
 -- Checking a limit, in the application's own transaction.
 --
 -- A guard belongs to whoever called for it, so trueup cannot replace one. What guards call must keep its shape:
--- lock_limit, overrun, refuse_growth and the functions of 52_passes.sql.
+-- lock_limit, take_limit, counted_by_all, as_count, refuse_growth and the functions of 52_passes.sql.
 
+-- The row is what suspends. The setting only spares other transactions the look for one.
 CREATE OR REPLACE FUNCTION trueup.suspend_limits() RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO trueup.suspensions VALUES (pg_current_xact_id(), now()) ON CONFLICT DO NOTHING;
-    SELECT true;
+    SELECT set_config('trueup.may_be_suspended', 'on', true) = 'on';
 $$;
 
-CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    limits jsonb := (trueup.entitlement(workspace)).limits;
+    id text COLLATE "default" := workspace;
+    limits jsonb;
 BEGIN
+    SELECT c.limits INTO limits FROM trueup.plain_choices AS c WHERE workspace_id = id AND per_seat = '{}';
+    IF NOT FOUND THEN
+        limits := (trueup.entitlement(id)).limits;
+    END IF;
     IF (limits ? resource) IS NOT TRUE THEN
         RAISE EXCEPTION 'the plan catalogue has no resource %', quote_nullable(resource)
             USING ERRCODE = 'invalid_parameter_value', HINT = trueup.it_has(limits);
@@ -29,8 +36,10 @@ DECLARE
     read_at timestamptz;
 BEGIN
     PERFORM trueup.check_workspace_id(workspace);
-    IF EXISTS (SELECT FROM trueup.suspensions WHERE (transaction_id, began_at) = (pg_current_xact_id(), now())) THEN
-        RETURN NULL;
+    IF current_setting('trueup.may_be_suspended', true) = 'on' THEN
+        IF EXISTS (SELECT FROM trueup.suspensions WHERE (transaction_id, began_at) = (pg_current_xact_id(), now())) THEN
+            RETURN NULL;
+        END IF;
     END IF;
     allowed := trueup.limit_of(workspace, resource);
     IF allowed IS NULL AND NOT even_unlimited THEN
@@ -71,33 +80,6 @@ BEGIN
         ) INTO most USING workspace, parents;
     END IF;
     RETURN most;
-END $$;
-
--- The same for one guard, or for the resource's pool if `guard` is NULL. It counts in the caller's snapshot.
-CREATE OR REPLACE FUNCTION trueup.counted(guard name, resource text, workspace text, parents text[]) RETURNS numeric
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    most numeric;
-BEGIN
-    IF guard IS NULL THEN
-        RETURN trueup.counted_by_all(resource, true, workspace, parents);
-    END IF;
-    EXECUTE format('SELECT max(total) FROM trueup_limits.%I($1, $2)', guard || '_count') INTO most USING workspace, parents;
-    RETURN most;
-END $$;
-
--- Waits its turn, and then counts in a snapshot of its own. `total` is NULL unless the workspace is over its limit.
-CREATE OR REPLACE FUNCTION trueup.overrun(
-    guard name, resource text, workspace text, parents text[], OUT allowed bigint, OUT total bigint
-) LANGUAGE plpgsql AS $$
-DECLARE
-    most numeric;
-BEGIN
-    allowed := trueup.take_limit(workspace, resource, false);
-    IF allowed IS NOT NULL THEN
-        most := trueup.counted(guard, resource, workspace, parents);
-        total := CASE WHEN most > allowed THEN trueup.as_count(most) END;
-    END IF;
 END $$;
 
 -- TU001, for limits and quotas. A payer whose plan has lapsed is not told to upgrade: the fault is not theirs.

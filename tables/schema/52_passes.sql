@@ -30,21 +30,30 @@ LANGUAGE sql IMMUTABLE RETURN 'trueup.passes_' || left(pass, 1);
 CREATE OR REPLACE FUNCTION trueup.has_pass(pass text) RETURNS boolean
 LANGUAGE sql STABLE RETURN (strpos(current_setting(trueup.pass_setting(pass), true), pass) > 0) IS TRUE;
 
+-- Refuses a row that has left its workspace at `total`, or leaves a pass. `guard` is NULL for a pool.
+--
 -- A row that an UPDATE moves between partitions arrives as an INSERT. So over the limit, an updating statement is let
 -- through if the total is no higher than in the caller's snapshot. A role that pretends to be updating gains nothing
 -- by that. Such a pass holds for one command alone.
-CREATE OR REPLACE FUNCTION trueup.check_row(guard name, resource text, workspace text, parent text, pass text, locker xid)
-RETURNS void LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION trueup.judge_row(
+    guard text, resource text, workspace text, parents text[], allowed bigint, total bigint, pass text, locker xid
+) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    over record := trueup.overrun(guard, resource, workspace, ARRAY[parent]);
     setting text := trueup.pass_setting(pass);
+    is_over boolean := (total > allowed) IS TRUE;
+    before numeric;
 BEGIN
-    IF over.total IS NOT NULL AND (
-        current_setting('trueup.updating', true) = (statement_timestamp() - now())::text
-        AND over.total <= trueup.counted(guard, resource, workspace, ARRAY[parent])
-    ) IS NOT TRUE THEN
-        PERFORM trueup.refuse_growth(workspace, resource, over.allowed, over.total);
-    ELSIF over.total IS NULL OR locker = '0' THEN
-        PERFORM set_config(setting, left(concat(pass, current_setting(setting, true)), 8000), true);
+    IF is_over AND current_setting('trueup.updating', true) = (statement_timestamp() - now())::text THEN
+        IF guard IS NULL THEN
+            before := trueup.counted_by_all(resource, true, workspace, parents);
+        ELSE
+            EXECUTE format('SELECT max(total) FROM trueup_limits.%I($1, $2)', guard || '_count')
+            INTO before USING workspace, parents;
+        END IF;
+    END IF;
+    IF is_over AND (total <= before) IS NOT TRUE THEN
+        PERFORM trueup.refuse_growth(workspace, resource, allowed, total);
+    ELSIF NOT is_over OR locker = '0' THEN
+        setting := set_config(setting, left(concat(pass, current_setting(setting, true)), 8000), true);
     END IF;
 END $$;

@@ -1,7 +1,7 @@
 -- A guard's triggers. Each workspace that a statement adds to is checked once, after all of its rows are written.
 --
--- In the texts, %1 is the guard, %2 its resource, %3 the first two arguments of trueup.overrun, %4 the table, %5 the
--- end of a CREATE TRIGGER, and %6 a row's workspace and parent.
+-- In the texts, %1 is the guard, %2 its resource, %3 the statements that wait their turn and then count, %4 the table,
+-- %5 the end of a CREATE TRIGGER, %6 a row's workspace and parent, and %7 the guard again, or NULL if it is pooled.
 
 -- For a plain table: the statement's rows are at hand together, and what an update takes away is set against what it
 -- adds. Workspaces are taken in order, so that two such statements cannot deadlock.
@@ -12,7 +12,8 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
         grown refcursor;
         workspace text;
         parents text[];
-        over record;
+        allowed bigint;
+        total bigint;
     BEGIN
         IF TG_OP = 'INSERT' THEN
             OPEN grown FOR SELECT r.workspace, array_agg(DISTINCT r.parent)
@@ -30,9 +31,9 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
         LOOP
             FETCH grown INTO workspace, parents;
             EXIT WHEN NOT FOUND;
-            over := trueup.overrun(%3$s, workspace, parents);
-            IF over.total IS NOT NULL THEN
-                PERFORM trueup.refuse_growth(workspace, %2$L, over.allowed, over.total);
+            %3$s
+            IF total > allowed THEN
+                PERFORM trueup.refuse_growth(workspace, %2$L, allowed, total);
             END IF;
         END LOOP;
         CLOSE grown;
@@ -47,19 +48,24 @@ $function$;
 -- The first row of a workspace is checked, and leaves a pass that spares the others: see 52_passes.sql.
 --
 -- Setting the search path would double what each row costs. So the trigger has no operator and no bare name, and
--- whatever may run the application's code is in G_check. Both are STABLE, and so see the rows as they were before
--- the statement.
+-- whatever may run the application's code is in G_check. The trigger is STABLE, and so sees the rows as they were
+-- before the statement, while G_check sees them as they are.
 CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE RETURN $function$
     CREATE SEQUENCE trueup_limits."%1$s_writes" CACHE 1000;
     CREATE FUNCTION trueup_limits."%1$s_key"(%4$s) RETURNS bytea LANGUAGE sql STABLE RETURN record_send(ROW(%6$s));
-    CREATE FUNCTION trueup_limits."%1$s_check"(was %4$s, has %4$s, pass text, locker xid) RETURNS void
-    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $guard$
+    CREATE FUNCTION trueup_limits."%1$s_check"(was %4$s, has %4$s)
+    RETURNS TABLE (workspace text, parents text[], allowed bigint, total bigint)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $guard$
     BEGIN
-        PERFORM trueup.check_row(%3$s, r.workspace, r.parent, pass, locker)
+        SELECT r.workspace, ARRAY[r.parent] INTO workspace, parents
         FROM trueup_limits."%1$s_row"(has) AS r WHERE r.amount > coalesce((
             SELECT o.amount FROM trueup_limits."%1$s_row"(was) AS o
             WHERE o.workspace = r.workspace AND o.parent IS NOT DISTINCT FROM r.parent
         ), 0);
+        IF FOUND THEN
+            %3$s
+            RETURN NEXT;
+        END IF;
     END $guard$;
     REVOKE ALL ON FUNCTION trueup_limits."%1$s_key", trueup_limits."%1$s_check" FROM PUBLIC;
     CREATE FUNCTION trueup_limits.%1$I() RETURNS trigger LANGUAGE plpgsql STABLE SECURITY DEFINER AS $guard$
@@ -71,7 +77,8 @@ CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE R
         END IF;
         pass := trueup.pass('trueup_limits."%1$s_writes"', trueup_limits."%1$s_key"(NEW), NEW.xmin, NEW.xmax, NEW.cmin);
         IF NOT trueup.has_pass(pass) THEN
-            PERFORM trueup_limits."%1$s_check"(OLD, NEW, pass, NEW.xmax);
+            PERFORM trueup.judge_row(%7$L, %2$L, c.workspace, c.parents, c.allowed, c.total, pass, NEW.xmax)
+            FROM trueup_limits."%1$s_check"(OLD, NEW) AS c;
         END IF;
         RETURN NULL;
     END $guard$;
@@ -89,13 +96,22 @@ DECLARE
 BEGIN
     EXECUTE format(
         CASE WHEN has_other_names THEN trueup.by_row() ELSE trueup.by_statement() END,
-        guard, resource, format('%L, %L', CASE WHEN pooled IS NOT TRUE THEN guard END, resource), relation,
+        guard, resource,
+        format($count$allowed := trueup.take_limit(workspace, %L, false);
+            IF allowed IS NOT NULL THEN
+                total := trueup.as_count(%s);
+            END IF;$count$, resource, CASE
+            WHEN pooled THEN format('trueup.counted_by_all(%L, true, workspace, parents)', resource)
+            ELSE format('(SELECT max(c.total) FROM trueup_limits.%I(workspace, parents) AS c)', guard || '_count')
+        END),
+        relation,
         -- Always true. It makes the triggers go with the view or with trueup, where they would fail every write.
         format(
             'WHEN (%L::regclass <> ''trueup.guards''::regclass) EXECUTE FUNCTION trueup_limits.%I()',
             format('trueup_limits.%I', guard), guard
         ),
-        concat_ws(', ', '($1).' || quote_ident(workspace_column), '($1).' || quote_ident(per))
+        concat_ws(', ', '($1).' || quote_ident(workspace_column), '($1).' || quote_ident(per)),
+        CASE WHEN pooled IS NOT TRUE THEN guard END
     );
     EXECUTE format('REVOKE ALL ON FUNCTION trueup_limits.%I FROM PUBLIC', guard);
     -- Default privileges may have given the secret away.

@@ -11,8 +11,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume}', '{}'),
             ('migrations', '{enforce_limit,stop_enforcing_limit,suspend_limits,
                 check_enforceable,cannot_enforce,column_type,check_pool,write_count,add_triggers,by_statement,by_row,
-                overrun,take_limit,counted,counted_by_all,as_count,refuse_growth,owner,
-                void_passes,pass,pass_setting,has_pass,check_row}', '{enforced_limits,guard_counts}'),
+                take_limit,counted_by_all,as_count,refuse_growth,owner,
+                void_passes,pass,pass_setting,has_pass,judge_row}', '{enforced_limits,guard_counts}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
                 grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
             ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,items,unknown_items,
@@ -143,7 +143,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         false
     FROM pg_proc
     WHERE pronamespace = 'trueup_limits'::regnamespace
-        AND NOT has_function_privilege(proowner, 'trueup.overrun(name, text, text, text[])', 'EXECUTE')
+        AND NOT has_function_privilege(proowner, 'trueup.take_limit(text, text, boolean)', 'EXECUTE')
         AND pg_get_userbyid(proowner) NOT IN (SELECT role FROM trueup.profiles WHERE profile = 'migrations')
 $$;
 

@@ -56,7 +56,7 @@ async def test_no_setting_lifts_it(stack, application):
     )
     last_releases = await stack.sql.fetchval("SELECT 'trueup.passes_' || md5(guard) FROM trueup.enforced_limits")
     settings = {last_releases, *re.findall(r"(?:current_setting|set_config)\('(trueup\.\w+)'", sources)}
-    assert {"trueup.updating", "trueup.moment", "trueup.pruning"} < settings
+    assert {"trueup.updating", "trueup.moment", "trueup.may_be_suspended"} < settings
     for value in ("'on'", """'{"w": 1000}'""", "(statement_timestamp() - now())::text", "pg_current_xact_id()::text"):
         sets = ", ".join(f"set_config('{name}', {value}, true)" for name in settings - {"trueup.moment"})
         with over_limit(attempted=500):
