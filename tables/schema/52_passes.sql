@@ -36,7 +36,7 @@ LANGUAGE sql STABLE RETURN (strpos(current_setting(trueup.pass_setting(pass), tr
 -- through if the total is no higher than in the caller's snapshot. A role that pretends to be updating gains nothing
 -- by that. Such a pass holds for one command alone.
 CREATE OR REPLACE FUNCTION trueup.judge_row(
-    guard text, resource text, workspace text, parents text[], allowed bigint, total bigint, pass text, locker xid
+    guard text, resource text, workspace text, parents text[], allowed bigint, total numeric, pass text, locker xid
 ) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     setting text := trueup.pass_setting(pass);
@@ -52,7 +52,7 @@ BEGIN
         END IF;
     END IF;
     IF is_over AND (total <= before) IS NOT TRUE THEN
-        PERFORM trueup.refuse_growth(workspace, resource, allowed, total);
+        PERFORM trueup.refuse_growth(workspace, resource, allowed, trueup.as_count(total));
     ELSIF NOT is_over OR locker = '0' THEN
         setting := set_config(setting, left(concat(pass, current_setting(setting, true)), 8000), true);
     END IF;

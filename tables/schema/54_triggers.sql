@@ -13,7 +13,7 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
         workspace text;
         parents text[];
         allowed bigint;
-        total bigint;
+        total numeric;
     BEGIN
         IF TG_OP = 'INSERT' THEN
             OPEN grown FOR SELECT r.workspace, array_agg(DISTINCT r.parent)
@@ -33,7 +33,7 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
             EXIT WHEN NOT FOUND;
             %3$s
             IF total > allowed THEN
-                PERFORM trueup.refuse_growth(workspace, %2$L, allowed, total);
+                PERFORM trueup.refuse_growth(workspace, %2$L, allowed, trueup.as_count(total));
             END IF;
         END LOOP;
         CLOSE grown;
@@ -54,7 +54,7 @@ CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE R
     CREATE SEQUENCE trueup_limits."%1$s_writes" CACHE 1000;
     CREATE FUNCTION trueup_limits."%1$s_key"(%4$s) RETURNS bytea LANGUAGE sql STABLE RETURN record_send(ROW(%6$s));
     CREATE FUNCTION trueup_limits."%1$s_check"(was %4$s, has %4$s)
-    RETURNS TABLE (workspace text, parents text[], allowed bigint, total bigint)
+    RETURNS TABLE (workspace text, parents text[], allowed bigint, total numeric)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $guard$
     BEGIN
         SELECT r.workspace, ARRAY[r.parent] INTO workspace, parents
@@ -99,7 +99,7 @@ BEGIN
         guard, resource,
         format($count$allowed := trueup.take_limit(workspace, %L, false);
             IF allowed IS NOT NULL THEN
-                total := trueup.as_count(%s);
+                total := %s;
             END IF;$count$, resource, CASE
             WHEN pooled THEN format('trueup.counted_by_all(%L, true, workspace, parents)', resource)
             ELSE format('(SELECT max(c.total) FROM trueup_limits.%I(workspace, parents) AS c)', guard || '_count')
