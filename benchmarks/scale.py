@@ -41,6 +41,7 @@ class Figures:
     idle_sweep_ms: float
     full_sweep_ms: float
     entitlement_ms: float
+    insert_ms: float
     guard_ms: float
     covered_guard_ms: float
     recount_ms: float
@@ -94,7 +95,7 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         entitlement = await _median_ms(sql, "SELECT * FROM trueup.entitlement($1::text)", workspaces)
         full_sweep = median([await _full_sweep_ms(sql, size) for _ in range(5)])
         say("guarded inserts")
-        guard, covered_guard = await _guard_ms(sql, size, chance)
+        insert, guard, covered_guard = await _guard_ms(sql, size, chance)
         await sql.execute("VACUUM ANALYZE")
         await sql.execute("CHECKPOINT")
 
@@ -114,6 +115,7 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         idle_sweep_ms=idle_sweep,
         full_sweep_ms=full_sweep,
         entitlement_ms=entitlement,
+        insert_ms=insert,
         guard_ms=guard,
         covered_guard_ms=covered_guard,
         recount_ms=recount,
@@ -150,8 +152,8 @@ async def _full_sweep_ms(sql: asyncpg.Connection, size: int) -> float:
     return took
 
 
-async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -> tuple[float, float]:
-    """What the guard adds to a committed insert, with an index on the workspace and with one that has the condition.
+async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -> tuple[float, float, float]:
+    """A committed insert, and what the guard adds with an index on the workspace and with one that has the condition.
 
     Each workspace is half-way to its limit, with every row on a different page.
     """
@@ -182,7 +184,7 @@ async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -
             refusal = error.sqlstate
         check(refusal == "TU001", "The guard let a workspace past its limit")
     plain, guarded, covered = map(median, times.values())
-    return guarded - plain, covered - plain
+    return plain, guarded - plain, covered - plain
 
 
 async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
@@ -253,6 +255,7 @@ def section(results: dict[int, Figures], import_rows: int) -> str:
         row("Sweep with nothing stale, ms", "idle_sweep_ms", "does not grow", factor=_SLACK),
         row("Sweep with everything stale, ms", "full_sweep_ms", "does not grow", factor=_SLACK),
         row("Entitlement read, ms", "entitlement_ms", "does not grow", factor=_SLACK),
+        row("Unguarded insert, ms", "insert_ms"),
         row("Added to a guarded insert, ms", "guard_ms", "under 0.5", under=0.5),
         row("The same, if the index has the guard's condition, ms", "covered_guard_ms", "under 0.5", under=0.5),
         row("Metrics scrape, ms", "scrape_ms"),

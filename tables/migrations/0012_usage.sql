@@ -30,6 +30,3 @@ CREATE TABLE trueup.suspensions (
 CREATE TYPE trueup.usage_row AS (
     name text, kind text, used bigint, included bigint, stop_at bigint, resets_at timestamptz
 );
-
--- It gains arguments with defaults, and a call would not know which of two functions to take.
-DROP FUNCTION trueup.enforce_limit(regclass, text, text, text);

@@ -171,6 +171,9 @@ $function$,
     trueup.owner()
 );
 
+-- The last release's. Beside the one below, a call would not know which to take.
+DROP FUNCTION IF EXISTS trueup.enforce_limit(regclass, text, text, text);
+
 -- Runs with the caller's rights and search path, because counted_when is the caller's SQL.
 CREATE OR REPLACE FUNCTION trueup.enforce_limit(
     relation regclass, workspace_column text, resource text, counted_when text DEFAULT NULL,
