@@ -84,7 +84,7 @@ DECLARE
 BEGIN
     FOR relation IN
         SELECT oid::regclass AS name, relowner::regrole AS owner
-        FROM unnest('{entitlements,entitlement_details,standing,resolution,plain_choices,choices,workspaces,plans}'::text[])
+        FROM unnest('{entitlements,entitlement_details,standing,resolution,choices,workspaces,plans}'::text[])
             WITH ORDINALITY AS wanted (name, place)
         JOIN pg_class ON oid = to_regclass('trueup.' || name)
         ORDER BY place

@@ -133,12 +133,25 @@ LEFT JOIN trueup.plans AS p ON p.name = CASE source.name
     WHEN 'override' THEN w.override_plan WHEN 'stripe' THEN said.plan ELSE coalesce(g.plan, f.base_plan)
 END;
 
--- Postgres sets up each step of a query even if it never runs. So the cheap reads try this first: the workspaces that
--- nothing after the choice of their plan applies to, seats apart.
-CREATE OR REPLACE VIEW trueup.plain_choices AS
-SELECT * FROM trueup.choices AS c
-WHERE is_now AND addons IS NULL AND (states ?| ARRAY[state, 'collection_paused']) IS FALSE
-    AND (SELECT true FROM trueup.adjustments AS a WHERE a.workspace_id = c.workspace_id LIMIT 1) IS NULL;
+-- No row unless the workspace's stored row is the whole answer, with nothing to choose or work out, seats apart.
+-- Postgres sets up each step of a query even if it never runs, so the hot reads try this first; it is inlined.
+-- Whatever the resolution comes to read must be ruled out here.
+CREATE OR REPLACE FUNCTION trueup.if_plain(workspace text) RETURNS TABLE (
+    at timestamptz, customer_id text, plan text, limits jsonb, per_seat jsonb, quotas jsonb, reason text, subscription_id text,
+    status text, dates jsonb, synced_at timestamptz, fresh_until timestamptz, revision bigint, synced_revision bigint
+) LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT at, customer_id, p.name, limits, per_seat, quotas, coalesce(reason, 'unlinked'), subscription_id, status,
+           dates, synced_at, fresh.until, coalesce(revision, 0), coalesce(synced_revision, 0)
+    FROM trueup.workspaces AS w RIGHT JOIN trueup.freshness AS f ON workspace_id = workspace
+    JOIN trueup.plans AS p ON p.name = coalesce(w.plan, f.base_plan)
+    JOIN trueup.moments ON is_now,
+    LATERAL (SELECT CASE WHEN synced_at IS NOT NULL THEN greatest(synced_at + freshness, extended_until) END) AS fresh (until)
+    WHERE (w.plan IS NULL OR fresh.until > at)
+        AND override_plan IS NULL AND phases IS NULL AND addons IS NULL AND NOT states ?| ARRAY[status, 'collection_paused']
+        AND NOT EXISTS (SELECT FROM trueup.moves WHERE workspace_id = workspace)
+        AND NOT EXISTS (SELECT FROM trueup.adjustments WHERE workspace_id = workspace)
+        AND NOT EXISTS (SELECT FROM trueup.grants WHERE workspace_id = workspace AND coalesce(until, 'infinity') > at OFFSET 0)
+$$;
 
 -- The plan's values, then `when`, seats, add-ons and adjustments. In sums, unlimited is infinity.
 CREATE OR REPLACE VIEW trueup.resolution AS

@@ -23,12 +23,9 @@ DECLARE
     workspace text COLLATE "default" := workspace_id;
     result trueup.entitlements;
 BEGIN
-    SELECT workspace, customer_id, effective_plan, limits,
-           CASE WHEN is_stale AND plan_needs_sync THEN 'stale' ELSE reason_if_fresh END,
-           synced_plan, subscription_id, status, synced_at, fresh_until, revision, synced_revision
-    INTO result FROM trueup.plain_choices AS c
-    WHERE c.workspace_id = coalesce((SELECT w.workspace_id FROM trueup.workspaces AS w WHERE w.workspace_id = workspace), '')
-        AND per_seat = '{}';
+    SELECT workspace, customer_id, plan, limits, reason, plan, subscription_id, status, synced_at, fresh_until, revision,
+           synced_revision
+    INTO result FROM trueup.if_plain(workspace) WHERE per_seat = '{}';
     IF NOT FOUND THEN
         SELECT workspace, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
                fresh_until, revision, synced_revision

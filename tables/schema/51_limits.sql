@@ -10,19 +10,17 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT set_config('trueup.may_be_suspended', 'on', true) = 'on';
 $$;
 
--- As entitlement() gives it, but most workspaces are spared the columns that no limit needs.
+-- As entitlement() gives it, without working out the other columns.
 CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     id text COLLATE "default" := workspace;
     limits jsonb;
 BEGIN
-    SELECT c.limits INTO limits FROM trueup.plain_choices AS c WHERE workspace_id = id AND per_seat = '{}';
-    IF NOT FOUND AND trueup.known_as(id) = id THEN
-        SELECT s.limits INTO limits FROM trueup.standing AS s WHERE workspace_id = id;
-    END IF;
-    IF limits IS NULL THEN
-        limits := (trueup.entitlement(id)).limits;
+    SELECT c.limits INTO limits FROM trueup.if_plain(id) AS c WHERE per_seat = '{}';
+    IF NOT FOUND THEN
+        SELECT s.limits INTO limits FROM trueup.standing AS s WHERE workspace_id = (SELECT trueup.known_as(id));
+        PERFORM trueup.check_catalogue(NULL) WHERE limits IS NULL;
     END IF;
     IF (limits ? resource) IS NOT TRUE THEN
         RAISE EXCEPTION 'the plan catalogue has no resource %', quote_nullable(resource)

@@ -230,5 +230,5 @@ BEGIN
         REVOKE ALL ON FUNCTION trueup_limits.%1$I FROM PUBLIC
     $function$, guard || '_row', relation, workspace_column, coalesce(parent, 'NULL'), weight, fields, t.relname, condition);
     EXECUTE trueup.write_count(guard, relation, pooled, per IS NOT NULL);
-    PERFORM trueup.add_triggers(guard, relation, resource, pooled, workspace_column, per);
+    PERFORM trueup.add_triggers(guard, relation, resource, pooled, workspace_column, id_type, per);
 END $$;

@@ -1,13 +1,14 @@
 -- A guard's triggers. Each workspace that a statement adds to is checked once, after all of its rows are written.
 --
 -- In the texts, %1 is the guard, %2 its resource, %3 the statements that wait their turn and then count, %4 the table,
--- %5 the end of a CREATE TRIGGER, %6 a row's workspace and parent, and %7 the guard again, or NULL if it is pooled.
+-- %5 the end of a CREATE TRIGGER, %6 a row's workspace and parent, %7 the guard again, or NULL if it is pooled, and
+-- %8 the parents of a workspace's rows.
 
 -- For a plain table: the statement's rows are at hand together, and what an update takes away is set against what it
 -- adds. Workspaces are taken in order, so that two such statements cannot deadlock.
 CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUTABLE RETURN $function$
     CREATE FUNCTION trueup_limits.%1$I() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp SET jit = off AS $guard$
+    SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off AS $guard$
     DECLARE
         grown refcursor;
         workspace text;
@@ -16,7 +17,7 @@ CREATE OR REPLACE FUNCTION trueup.by_statement() RETURNS text LANGUAGE sql IMMUT
         total numeric;
     BEGIN
         IF TG_OP = 'INSERT' THEN
-            OPEN grown FOR SELECT r.workspace, array_agg(DISTINCT r.parent)
+            OPEN grown FOR SELECT r.workspace, %8$s
             FROM added, trueup_limits."%1$s_row"(added.*) AS r WHERE r.amount > 0 GROUP BY 1 ORDER BY 1;
         ELSE
             OPEN grown FOR SELECT sums.workspace, array_agg(sums.parent) FROM (
@@ -55,7 +56,7 @@ CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE R
     CREATE FUNCTION trueup_limits."%1$s_key"(%4$s) RETURNS bytea LANGUAGE sql STABLE RETURN record_send(ROW(%6$s));
     CREATE FUNCTION trueup_limits."%1$s_check"(was %4$s, has %4$s)
     RETURNS TABLE (workspace text, parents text[], allowed bigint, total numeric)
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $guard$
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off AS $guard$
     BEGIN
         SELECT r.workspace, ARRAY[r.parent] INTO workspace, parents
         FROM trueup_limits."%1$s_row"(has) AS r WHERE r.amount > coalesce((
@@ -87,7 +88,7 @@ CREATE OR REPLACE FUNCTION trueup.by_row() RETURNS text LANGUAGE sql IMMUTABLE R
 $function$;
 
 CREATE OR REPLACE FUNCTION trueup.add_triggers(
-    guard text, relation regclass, resource text, pooled boolean, workspace_column text, per text
+    guard text, relation regclass, resource text, pooled boolean, workspace_column text, id_type regtype, per text
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     has_other_names boolean := (SELECT relkind = 'p' FROM pg_class WHERE oid = relation)
@@ -102,6 +103,10 @@ BEGIN
                 total := %s;
             END IF;$count$, resource, CASE
             WHEN pooled THEN format('trueup.counted_by_all(%L, true, workspace, parents)', resource)
+            -- The usual guard is spared a call.
+            WHEN per IS NULL THEN format(
+                '(SELECT sum(g.amount) FROM trueup_limits.%I AS g WHERE g.workspace_id = workspace::%s)', guard, id_type
+            )
             ELSE format('(SELECT max(c.total) FROM trueup_limits.%I(workspace, parents) AS c)', guard || '_count')
         END),
         relation,
@@ -111,7 +116,8 @@ BEGIN
             format('trueup_limits.%I', guard), guard
         ),
         concat_ws(', ', '($1).' || quote_ident(workspace_column), '($1).' || quote_ident(per)),
-        CASE WHEN pooled IS NOT TRUE THEN guard END
+        CASE WHEN pooled IS NOT TRUE THEN guard END,
+        CASE WHEN per IS NULL THEN 'NULL::text[]' ELSE 'array_agg(DISTINCT r.parent)' END
     );
     EXECUTE format('REVOKE ALL ON FUNCTION trueup_limits.%I FROM PUBLIC', guard);
     -- Default privileges may have given the secret away.

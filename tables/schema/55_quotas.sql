@@ -43,8 +43,7 @@ BEGIN
     SELECT c.quotas -> wanted ->> 'included', c.quotas -> wanted ->> 'stop_at', c.at, c.dates -> subscription_id,
            coalesce(c.quotas -> wanted ->> 'resets', (SELECT q.resets FROM trueup.quotas AS q WHERE name = wanted)),
            trueup.has_ended(status)
-    INTO included, stop_at, at, dates, resets, has_ended FROM trueup.plain_choices AS c
-    WHERE workspace_id = coalesce((SELECT workspace_id FROM trueup.workspaces WHERE workspace_id = id), '');
+    INTO included, stop_at, at, dates, resets, has_ended FROM trueup.if_plain(id) AS c;
     IF NOT FOUND THEN
         SELECT s.quotas ->> wanted, quota_stops ->> wanted, s.at, subscription_dates,
                coalesce(quota_resets ->> wanted, (SELECT q.resets FROM trueup.quotas AS q WHERE name = wanted)),

@@ -20,8 +20,13 @@ CLOCK = """
     SELECT true AS is_now, coalesce(nullif(current_setting('test.now', true), '')::timestamptz, now()) AS at
 """
 READ = """
-    SELECT d.*, s.quota_stops, trueup.has_feature($1, 'sso'), to_jsonb(d) @> to_jsonb(trueup.entitlement($1)) AS agrees
-    FROM trueup.entitlement_details($1::text) AS d, trueup.standing AS s WHERE s.workspace_id = $1
+    SELECT d.*, s.quota_stops, trueup.has_feature($1, 'sso'), EXISTS (SELECT FROM trueup.if_plain($1)) AS is_plain,
+        to_jsonb(d) @> to_jsonb(trueup.entitlement($1))
+        AND d.limits @> jsonb_build_object('members', trueup.limit_of($1, 'members'))
+        AND d.quotas = jsonb_build_object('calls', a.included)
+        AND s.quota_stops = jsonb_build_object('calls', a.stop_at) AS agrees
+    FROM trueup.entitlement_details($1::text) AS d, trueup.allowance($1, 'calls') AS a, trueup.standing AS s
+    WHERE s.workspace_id = $1
 """
 
 
@@ -154,5 +159,7 @@ async def test_every_read_agrees_with_the_model(stack, seed):
                     change or datetime.max.replace(tzinfo=UTC)
                 )
                 seen.update([row["reason"], "exact" if row["changes_at"] == change else "early"])
+                seen["plain"] += row["is_plain"]
     assert seen.keys() >= {"subscribed", "grace", "trial", "granted", "override", "stale", "inactive", "unknown_price"}
+    assert seen["plain"]
     assert seen["early"] < 0.05 * seen["exact"]

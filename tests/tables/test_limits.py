@@ -125,12 +125,13 @@ async def test_an_insert_straight_into_a_partition_counts_even_one_added_later(s
             await stack.sql.execute(f"INSERT INTO {partition} (workspace_id, name) VALUES ('w', '{name}')")
 
 
-async def test_row_level_security_hides_nothing_from_the_count(stack):
+@pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
+async def test_row_level_security_hides_nothing_from_the_count(stack, table):
     (owner, owner_url), (member, member_url) = await stack.role("migrations"), await stack.role("application")
     await stack.sql.execute(f"GRANT CREATE ON SCHEMA public TO {owner}")
     migrations, application = await stack.connect(owner_url), await stack.connect(member_url)
     await migrations.execute(
-        f"{PLAIN}; GRANT ALL ON projects, projects_id_seq TO {member}; ALTER TABLE projects ENABLE ROW LEVEL SECURITY;"
+        f"{table}; GRANT ALL ON projects, projects_id_seq TO {member}; ALTER TABLE projects ENABLE ROW LEVEL SECURITY;"
         f"CREATE POLICY blind ON projects USING (false) WITH CHECK (true); {ENFORCE}"
     )
     await add(application, "w", 3)
