@@ -20,6 +20,7 @@ async def test_two_simultaneous_creations_give_one_success_and_one_limit_respons
         "resource": resource,
         "limit": 3,
         "plan": "free",
+        "reason": "unlinked",
         "attempted": 4,
     }
     assert await workspace.count(resource) == 3

@@ -45,6 +45,7 @@ export interface LimitReached {
   resource: Resource;
   limit: number;
   plan: string;
+  reason: Reason;
   /** The count, had the write been allowed. */
   attempted: number;
 }
