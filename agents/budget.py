@@ -1,6 +1,7 @@
 """This worker's side of the shared request budget and circuit breaker."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from billing.settings import Settings
 from tables import account
 from tables.batching import Batcher
 from tables.database import Database
+from tables.queue import Priority
 
 log = structlog.get_logger()
 
@@ -27,17 +29,20 @@ class Budget:
         self._reader = reader
         # A probe tells an outage from one workspace's trouble. Reads that fail together share the next one to start.
         self._diagnoses = Batcher(self._diagnose, limit=100_000)
+        # Only the first in each line asks Postgres.
+        self._lines: defaultdict[Priority, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def book(self) -> None:
         """Pay for one more request of a read that is under way."""
         await asyncio.sleep(await account.book_read(self._db, self._rate))
 
-    async def read(self, request: Callable[[], Awaitable[T]], *, urgent: bool = False) -> T:
+    async def read(self, request: Callable[[], Awaitable[T]], priority: Priority = Priority.PAID) -> T:
         """For reads outside a sync. Waits for the budget, sits out rate limits and outages, and tries a few times."""
         tries = 0
         while True:
-            while wait := await account.take_read(self._db, self._rate, urgent):
-                await asyncio.sleep(wait)
+            async with self._lines[priority]:
+                while wait := await account.take_token(self._db, self._rate, priority):
+                    await asyncio.sleep(wait)
             try:
                 return await request()
             except ReadError as error:

@@ -13,6 +13,7 @@ from streams.intake import Intake
 from tables import events, timers
 from tables.database import Database
 from tables.events import Lookup
+from tables.queue import Priority
 from tables.timers import Run, State
 
 log = structlog.get_logger()
@@ -54,7 +55,9 @@ class CatchUp:
     async def _look_up(self, lookup: Lookup) -> None:
         customer_id = None
         try:
-            customer_id = await self._budget.read(partial(self._reader.owner_of, lookup.subscription_id), urgent=True)
+            customer_id = await self._budget.read(
+                partial(self._reader.owner_of, lookup.subscription_id), Priority.URGENT
+            )
         except ReadError as error:
             log.warning(
                 "cannot find a thin event's customer",

@@ -4,10 +4,11 @@ import asyncio
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from billing import metrics
-from tables.queue import WakeUp
+from tables.queue import Priority, WakeUp
 
 # Past this many waiting workspaces, wake-ups are dropped and the timer repeats them.
 _CAPACITY = 50_000
@@ -33,7 +34,8 @@ class Mailboxes:
         self._waiting: dict[str, _Place] = {}
         self._running: dict[str, _Place] = {}
         self._arrived_meanwhile: dict[str, _Place] = {}  # during a run, and so the cause of one more
-        self._heap: list[_Place] = []  # All of `_waiting`, and places that a better one has replaced there.
+        # By lane: all of `_waiting`, and places that a better one has replaced there.
+        self._heaps: defaultdict[Priority, list[_Place]] = defaultdict(list)
         self._paused: dict[str, asyncio.TimerHandle] = {}
         metrics.mailboxes.labels("waiting").set_function(lambda: len(self._waiting))
         metrics.mailboxes.labels("running").set_function(lambda: len(self._running))
@@ -49,15 +51,14 @@ class Mailboxes:
             synced_at = -math.inf if wakeup.paid_synced_at is None else wakeup.paid_synced_at
             self._deliver(_Place(wakeup.priority, synced_at, next(self._arrivals), wakeup))
 
-    def peek(self) -> WakeUp | None:
-        while self._heap and self._waiting.get(self._heap[0].wakeup.workspace_id) is not self._heap[0]:
-            heapq.heappop(self._heap)
-        return self._heap[0].wakeup if self._heap else None
+    def lanes(self) -> list[Priority]:
+        """Those in which someone waits, highest first."""
+        return sorted(filter(self._peek, self._heaps))
 
-    def take(self, urgent: bool, most: int) -> list[WakeUp]:
+    def take(self, lane: Priority, most: int) -> list[WakeUp]:
         """Each wake-up taken must come back through `done` or `put_back`."""
         taken: list[WakeUp] = []
-        while len(taken) < most and (wakeup := self.peek()) and wakeup.urgent == urgent:
+        while len(taken) < most and (wakeup := self._peek(lane)):
             taken.append(wakeup)
             self._running[wakeup.workspace_id] = self._waiting.pop(wakeup.workspace_id)
             if paused := self._paused.pop(wakeup.workspace_id, None):
@@ -79,6 +80,12 @@ class Mailboxes:
             self._paused[workspace_id] = asyncio.get_running_loop().call_later(again_in, self._resume, wakeup)
         self.changed.set()
 
+    def _peek(self, lane: Priority) -> WakeUp | None:
+        heap = self._heaps[lane]
+        while heap and self._waiting.get(heap[0].wakeup.workspace_id) is not heap[0]:
+            heapq.heappop(heap)
+        return heap[0].wakeup if heap else None
+
     def _resume(self, wakeup: WakeUp) -> None:
         del self._paused[wakeup.workspace_id]
         self.post(wakeup)
@@ -89,5 +96,5 @@ class Mailboxes:
             self._arrived_meanwhile[workspace_id] = min(place, self._arrived_meanwhile.get(workspace_id, place))
         elif workspace_id not in self._waiting or place < self._waiting[workspace_id]:
             self._waiting[workspace_id] = place
-            heapq.heappush(self._heap, place)
+            heapq.heappush(self._heaps[place.wakeup.priority.lane], place)
             self.changed.set()

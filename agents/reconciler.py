@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from tables import sync
 from tables.batching import Batcher, let_gather
 from tables.database import Database
 from tables.errors import DatabaseError
-from tables.queue import WakeUp
+from tables.queue import Priority, WakeUp
 from tables.sync import Claim, ClaimOutcome, Finished, Result, SyncOutcome
 
 log = structlog.get_logger()
@@ -25,6 +26,8 @@ log = structlog.get_logger()
 _BATCH = 100
 _READ_SHARE_OF_LEASE = 2 / 3
 _IDLE_SECONDS = 5
+# The budget keeps a share for background work. This keeps one where the concurrency or the CPU sets the pace.
+_CLAIMS_BEFORE_BACKGROUND = 9
 _DATABASE_PAUSE_SECONDS = 0.5
 
 
@@ -38,7 +41,8 @@ class Reconciler:
         self._mailboxes = mailboxes
         self._writes = Batcher(self._finish, _BATCH, patient=True)
         self._syncs: dict[asyncio.Task[None], Result] = {}
-        self._blocked_until = {True: 0.0, False: 0.0}  # by urgency: when the budget is worth asking again
+        self._blocked_until = dict.fromkeys(Priority, 0.0)  # by lane: when the budget is worth asking again
+        self._claims_since_background = 0
         self._stopping = False
 
     def stop(self) -> None:
@@ -64,23 +68,34 @@ class Reconciler:
 
     def _next_wakeups(self) -> tuple[list[WakeUp], float]:
         """What to claim now, or else how long to wait if nothing changes."""
-        if (first := self._mailboxes.peek()) is None:
-            return [], _IDLE_SECONDS
-        if (wait := self._blocked_until[first.urgent] - time.monotonic()) > 0:
-            return [], min(wait, _IDLE_SECONDS)
-        room = self._settings.concurrency // (1 if first.urgent else 2) - self._mailboxes.running
-        return self._mailboxes.take(first.urgent, min(room, _BATCH)), _IDLE_SECONDS
+        lanes = self._mailboxes.lanes()
+        # The budget refuses whatever is behind the highest lane, but for background work's share.
+        lanes = [lane for lane in lanes if lane in (lanes[0], Priority.PAID)]
+        if its_turn := self._claims_since_background >= _CLAIMS_BEFORE_BACKGROUND:
+            lanes.reverse()
+        now, wait = time.monotonic(), float(_IDLE_SECONDS)
+        free = self._settings.concurrency - self._mailboxes.running
+        for lane in lanes:
+            room = free if lane is Priority.URGENT else free - math.ceil(self._settings.concurrency / 2)
+            if its_turn and lane is Priority.PAID:
+                room = min(free, 1)
+            if self._blocked_until[lane] > now:
+                wait = min(wait, self._blocked_until[lane] - now)
+            elif room > 0:
+                return self._mailboxes.take(lane, min(room, _BATCH)), 0
+        return [], wait
 
     async def _claim(self, wakeups: list[WakeUp], tasks: asyncio.TaskGroup) -> None:
-        urgent, settings = wakeups[0].urgent, self._settings
+        lane, settings = wakeups[0].priority.lane, self._settings
         ids = [wakeup.workspace_id for wakeup in wakeups]
         try:
-            claims = await sync.claim(self._db, ids, urgent, settings.stripe_rate, settings.lease_seconds)
+            claims = await sync.claim(self._db, ids, lane, settings.stripe_rate, settings.lease_seconds)
             pause = claims.pop().wait if claims[-1].outcome is ClaimOutcome.BUDGET else 0
         except DatabaseError as error:
             log.warning("cannot claim", error=str(error))
             claims, pause = [], _DATABASE_PAUSE_SECONDS
-        self._blocked_until[urgent] = time.monotonic() + pause
+        self._blocked_until[lane] = time.monotonic() + pause
+        self._claims_since_background = 0 if lane is Priority.PAID else self._claims_since_background + 1
 
         for wakeup, claim in zip(wakeups, claims, strict=False):
             if claim.outcome is ClaimOutcome.CLAIMED:

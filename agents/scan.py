@@ -1,24 +1,28 @@
-"""The account scan: one read confirms a hundred workspaces. Postgres keeps its pages and does the comparing."""
+"""The account scan: one read serves a hundred workspaces. Postgres keeps its pages and does the comparing."""
 
 import asyncio
+import time
 from functools import partial
 
 import structlog
 
 from agents.budget import Budget
+from billing import metrics
 from billing.errors import TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.subscriptions import ENDED, Subscription
 from tables import scan
 from tables.database import Database
+from tables.queue import Priority
 from tables.scan import Range
 from tables.timers import Run, State
 
 log = structlog.get_logger()
 
-_PARALLEL_RANGES = 8
+_PARALLEL_RANGES = 20
 # A range is split only after this many full pages, so the part-filled last page of each adds little to the cost.
 _PAGES_BEFORE_SPLIT = 20
+_PRIORITY_SECONDS = 0.5
 
 
 class AccountScan:
@@ -27,6 +31,7 @@ class AccountScan:
         self._reader = reader
         self._budget = budget
         self._open_ranges = 0
+        self._priority, self._priority_until = Priority.PAID, 0.0
 
     async def run(self, run: Run) -> State:
         try:
@@ -38,11 +43,14 @@ class AccountScan:
             raise
         totals = await scan.compare(self._db, run)
         log.info("scan complete", **totals)
+        for outcome in metrics.SCAN_OUTCOMES:
+            metrics.scanned.labels(outcome).inc(totals[outcome])
         return totals
 
     async def _list_all(self, run: Run) -> None:
         ranges = await scan.open_ranges(self._db, run)
         self._open_ranges = len(ranges)
+        self._priority, self._priority_until = await scan.priority(self._db), time.monotonic() + _PRIORITY_SECONDS
         failure: Exception | None = None
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -57,8 +65,11 @@ class AccountScan:
     async def _list(self, run: Run, part: Range, tasks: asyncio.TaskGroup) -> None:
         pages, newest = 0, 0
         while True:
+            if time.monotonic() > self._priority_until:
+                self._priority_until = time.monotonic() + _PRIORITY_SECONDS
+                self._priority = await scan.priority(self._db)
             page = await self._budget.read(
-                partial(self._reader.scan_page, part.since, part.before, part.cursor, self._budget.book)
+                partial(self._reader.scan_page, part.since, part.before, part.cursor, self._budget.book), self._priority
             )
             part.cursor = page.data[-1].id if page.has_more else None
             split_at = None

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any
 
 import structlog
 
@@ -15,16 +17,55 @@ from tables.timers import Run, State
 
 log = structlog.get_logger()
 
+Step = Callable[[], Awaitable[None]]
 
-async def every(seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+
+async def _attempt(step: Step) -> None:
+    try:
+        await step()
+    except DatabaseError as error:
+        log.warning("Postgres is unavailable", step=step.__name__.strip("_"), error=str(error))
+        await asyncio.sleep(1)
+
+
+async def every(seconds: float, step: Step) -> None:
     """Repeat a step in this worker, through any absence of Postgres."""
     while True:
-        try:
-            await step()
-        except DatabaseError as error:
-            log.warning("Postgres is unavailable", step=step.__name__.strip("_"), error=str(error))
-            await asyncio.sleep(1)
+        await _attempt(step)
         await asyncio.sleep(seconds)
+
+
+class Jobs:
+    """A worker's jobs, by the names of trueup.due_jobs. None polls: the tick says which have work."""
+
+    def __init__(self, db: Database, lease: float) -> None:
+        self.periods: dict[str, float] = {}
+        self._db = db
+        self._lease = lease
+        self._steps: dict[str, Step] = {}
+        self._calls: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def add(self, name: str, step: Step) -> None:
+        self._steps[name] = step
+
+    def add_timer(self, name: str, seconds: float, job: Callable[[Run], Awaitable[State]]) -> None:
+        if seconds:
+            self.periods[name] = seconds
+            self.add(name, Timer(self._db, name, seconds, self._lease, job).run_timer)
+
+    def call(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._calls[name].set()
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        """Each runs until it is cancelled."""
+        return [self._answer(self._calls[name], step) for name, step in self._steps.items()]
+
+    @staticmethod
+    async def _answer(call: asyncio.Event, step: Step) -> None:
+        while await call.wait():
+            await _attempt(step)
+            call.clear()
 
 
 class Timer:
@@ -40,11 +81,7 @@ class Timer:
         self._job = job
         self._failures = 0
 
-    async def run(self) -> None:
-        if self._seconds:
-            await every(min(self._seconds / 4, 1), self._run_timer)
-
-    async def _run_timer(self) -> None:
+    async def run_timer(self) -> None:
         if not (run := await timers.claim(self._db, self._name, self._seconds, self._lease)):
             return
         job = asyncio.ensure_future(self._job(run))

@@ -16,7 +16,7 @@ from agents.channel import Channel
 from agents.consumer import Consumer
 from agents.mailboxes import Mailboxes
 from agents.reconciler import Reconciler
-from agents.timers import Timer, every
+from agents.timers import Jobs, every
 from billing import metrics
 from billing.reader import StripeReader
 from billing.settings import Settings
@@ -30,7 +30,7 @@ from tables.timers import Run, State
 
 log = structlog.get_logger()
 
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.25
 _TICK_CAP = 200
 _HEARTBEAT_SECONDS = 5
 _PRUNE_SECONDS = 3600
@@ -53,8 +53,11 @@ class Worker:
             self._feed, self.outlet = Consumer(settings, self._mailboxes, publisher), publisher
         else:
             self._feed = self.outlet = Channel(settings, self._mailboxes)
-        self._account = Account(settings, db, reader, self.outlet)
-        self._reconciler = Reconciler(settings, db, self._account, self._mailboxes)
+        self._jobs = Jobs(db, settings.lease_seconds)
+        self._jobs.add_timer("sweep", settings.sweep_seconds, self._sweep)
+        self._jobs.add_timer("prune", _PRUNE_SECONDS, self._prune)
+        account = Account(settings, db, reader, self.outlet, self._jobs)
+        self._reconciler = Reconciler(settings, db, account, self._mailboxes)
 
     def is_alive(self) -> bool:
         """Whether its own loops turn. They go on turning while Postgres, Kafka or Stripe is away."""
@@ -62,7 +65,6 @@ class Worker:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then drain. If any part ends by itself, its error ends them all."""
-        settings = self._settings
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._reconciler.run())
             sources = [
@@ -71,9 +73,7 @@ class Worker:
                     self._feed.run(),
                     every(_TICK_SECONDS, self._tick),
                     every(_HEARTBEAT_SECONDS, self._heartbeat),
-                    Timer(self._db, "sweep", settings.sweep_seconds, settings.lease_seconds, self._sweep).run(),
-                    Timer(self._db, "prune", _PRUNE_SECONDS, settings.lease_seconds, self._prune).run(),
-                    *self._account.jobs(),
+                    *self._jobs.loops(),
                 )
             ]
             await stop.wait()
@@ -85,12 +85,13 @@ class Worker:
 
     async def _tick(self) -> None:
         self._ticked_at = time.monotonic()
-        # Background wake-ups for two seconds of the budget keep every worker fed.
+        # Wake-ups for two seconds of the budget keep every worker fed.
         window = min(max(math.ceil(2 * self._settings.stripe_rate), 10), 1000)
-        wakeups = await queue.tick(self._db, _TICK_CAP, window)
+        tick = await queue.tick(self._db, _TICK_CAP, window, self._jobs.periods)
+        self._jobs.call(tick.due_jobs)
         # A repeat goes to this worker's own mailboxes: the owner of its partition may be dead or frozen.
-        self.outlet.publish([wakeup for wakeup in wakeups if not wakeup.repeats])
-        self._post_directly([wakeup for wakeup in wakeups if wakeup.repeats])
+        self.outlet.publish([wakeup for wakeup in tick.wakeups if not wakeup.repeats])
+        self._post_directly([wakeup for wakeup in tick.wakeups if wakeup.repeats])
 
     def _post_directly(self, wakeups: Sequence[WakeUp]) -> None:
         metrics.wakeups.labels("direct").inc(len(wakeups))

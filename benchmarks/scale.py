@@ -29,7 +29,7 @@ _SILENT_CANCELLATIONS = 20
 _PROJECTS_EACH = 50
 _SAMPLES = 1000
 # What a worker passes at default settings.
-_TICK = (200, 40)
+_TICK = (200, 40, '{"sweep": 60, "prune": 3600, "scan": 2700, "catch_up": 600}')
 _SWEEP_CAP = 1800
 # "Does not grow" and "linear" allow this factor for caches and noise.
 _SLACK = 1.5
@@ -197,7 +197,7 @@ async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
     await system.until(system.has_scanned, "the account scan", every=0.25, timeout=120 + system.customers / 500)
     await system.until(system.is_idle, "the syncs that the scan asked for")
     [(began, ended)] = await system.sql.fetch("SELECT started_at, succeeded_at FROM trueup.timers WHERE name = 'scan'")
-    left = await system.sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE synced_at < $1", began)
+    left = await system.sql.fetchval("SELECT count(*) FROM trueup.synced_rows WHERE synced_at < $1", began)
     free = await system.sql.fetch("SELECT subscription_id FROM trueup.entitlements WHERE effective_plan = 'free'")
     check(not left, f"The scan left {left} workspaces unconfirmed")
     check({row[0] for row in free} == cancelled, "The scan did not find exactly the cancellations")

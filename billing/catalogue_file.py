@@ -13,12 +13,11 @@ from billing.catalogue import MOST, RESETS, Addon, Catalogue, Meter, Plan, Quota
 from billing.catalogue_rules import conflicts
 from billing.errors import TrueupError
 from billing.forms import Table, each, must, one_of, or_else, problems, suggest
-from billing.subscriptions import ENDED
+from billing.subscriptions import ENDED, LIVING
 
 MAX_BYTES = 1 << 20
 # Ended subscriptions can never grant: the account scan does not list them.
-GRANTABLE_STATUSES = ("active", "trialing", "past_due", "unpaid", "paused", "incomplete")
-STATES = (*GRANTABLE_STATUSES, *sorted(ENDED), "collection_paused")
+STATES = (*LIVING, *sorted(ENDED), "collection_paused")
 
 _FEATURE_DEPTH = 8
 
@@ -47,8 +46,8 @@ _Statuses = Annotated[
     _Names,
     must(bool, lambda _: "with none, nobody could have this plan"),
     each(
-        lambda status: status in GRANTABLE_STATUSES,
-        lambda status: f"{status!r} cannot grant a plan; {suggest(status, GRANTABLE_STATUSES)}",
+        lambda status: status in LIVING,
+        lambda status: f"{status!r} cannot grant a plan; {suggest(status, LIVING)}",
     ),
 ]
 _TimeOrZero = Annotated[

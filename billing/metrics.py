@@ -18,7 +18,8 @@ ERROR_KINDS = tuple(ERROR_ADVICE)
 _EVENT_OUTCOMES = ("accepted", "duplicate", "unlinked", "unresolved", "irrelevant", "other_mode", "connected_account")
 _ENDPOINTS = ("subscriptions", "subscription_items", "customers", "events")
 _TIMERS = ("sweep", "scan", "catch_up", "prune")
-_PRIORITIES = ("urgent", "background")
+LANES = ("urgent", "link", "event", "background")
+SCAN_OUTCOMES = ("confirmed", "stood_in", "different")
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.175, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 
 M = TypeVar("M", Counter, Gauge)
@@ -80,6 +81,12 @@ drift = _metric(Counter, "drift", "Plan changes that no webhook announced.", fou
 webhook_to_row_seconds = _histogram(
     "webhook_to_row_seconds", "From a workspace's oldest unserved webhook to its stored row."
 )
+scanned = _metric(
+    Counter,
+    "scanned_workspaces",
+    "Workspaces judged by account scans. Those whose sync a scan stood in for count as confirmed too.",
+    outcome=SCAN_OUTCOMES,
+)
 timer_runs = _metric(Counter, "timer_runs", "Runs of periodic jobs.", timer=_TIMERS, outcome=("ok", "failed"))
 
 stripe_requests = _metric(
@@ -128,8 +135,23 @@ FIGURES = (
         "source",
         ("stripe", "application"),
     ),
-    Figure("unfinished_workspaces", "Workspaces waiting for a sync, not counting stuck ones.", "priority", _PRIORITIES),
-    Figure("oldest_unfinished_seconds", "How long the oldest of them has waited.", "priority", _PRIORITIES),
+    Figure("backlog_workspaces", "Workspaces waiting for a sync, not counting stuck ones.", "priority", LANES),
+    Figure("backlog_age_seconds", "How long the oldest of them has waited.", "priority", LANES),
+    Figure(
+        "backlog_clears_in_seconds",
+        "When they will all be served, estimated from the request budget and the cost of a listing.",
+        "priority",
+        LANES,
+    ),
+    Figure(
+        "unfinished_workspaces",
+        "The backlog in two parts: here `urgent` includes `event`, and `background` includes `link`.",
+        "priority",
+        ("urgent", "background"),
+    ),
+    Figure(
+        "oldest_unfinished_seconds", "How long the oldest of each has waited.", "priority", ("urgent", "background")
+    ),
     Figure("failing_workspaces", "Workspaces with a failed sync since their last good one.", "kind", ERROR_KINDS),
     Figure("stuck_workspaces", "Workspaces that have failed 8 times in a row."),
     Figure("downgrades_last_hour", "Downgrades stored in the last hour, from any cause but the end of a trial."),

@@ -20,6 +20,7 @@ from billing.ids import is_stripe_id
 from billing.settings import Settings
 from billing.subscriptions import (
     ENDED,
+    LIVING,
     Customer,
     Dates,
     Item,
@@ -42,6 +43,8 @@ Pay = Callable[[], Awaitable[None]]
 
 _PAGE_SIZE = 100
 _REQUEST_SECONDS = 30
+# Stripe's filter leaves out only the canceled. Past this many that have expired, a list for each status is cheaper.
+_MOST_EXPIRED = 300
 _Subscriptions, _Scanned, _Items, _Events = Page[Subscription], Page[Scanned], Page[Item], Page[ListedEvent]
 
 
@@ -117,7 +120,7 @@ class StripeReader:
         await self._transport.session.close()
 
     async def read_customer(self, customer_id: str, expects_subscriptions: bool, pay: Pay) -> Reading:
-        """All that a customer has, or an error. A wrong key also finds nothing, so "nothing" needs proof."""
+        """All that can grant, or an error. A wrong key also finds nothing, so "nothing" needs proof."""
         try:
             page, request_id = await self._list(_Subscriptions, "subscriptions", customer=customer_id, status="all")
         except ReadError as error:
@@ -129,7 +132,9 @@ class StripeReader:
                 raise
             return Reading([], {}, request_id)
 
-        await self._read_rest(page, request_id, pay, "subscriptions", customer=customer_id, status="all")
+        if page.has_more:
+            rest = {each.id: each for each in await self._not_canceled(customer_id, pay)}
+            page.data = [*rest.values(), *(each for each in page.data if each.status in ENDED and each.id not in rest)]
         if any(subscription.customer != customer_id for subscription in page.data):
             raise ReadError("malformed", "Stripe listed another customer's subscription", request_id)
         for subscription in page.data:
@@ -189,27 +194,52 @@ class StripeReader:
             return None
         return found
 
+    async def _not_canceled(self, customer_id: str, pay: Pay) -> list[Subscription]:
+        """Ended subscriptions never grant, and a customer can have thousands, so they are not paged through."""
+        await pay()
+        page, request_id = await self._list(_Subscriptions, "subscriptions", customer=customer_id)
+        while page.has_more:
+            if sum(each.status in ENDED for each in page.data) >= _MOST_EXPIRED:
+                # One that changes its status between two of these lists is in neither, so they are made twice.
+                first, second = [await self._by_status(customer_id, pay) for _ in range(2)]
+                if first.keys() != second.keys():
+                    raise ReadError("malformed", "The subscriptions changed while they were being listed", request_id)
+                return list(second.values())
+            request_id = await self._read_next(page, pay, "subscriptions", customer=customer_id)
+        return page.data
+
+    async def _by_status(self, customer_id: str, pay: Pay) -> dict[str, Subscription]:
+        found: dict[str, Subscription] = {}
+        for status in LIVING:
+            await pay()
+            page = await self._list_all(_Subscriptions, pay, "subscriptions", customer=customer_id, status=status)
+            found |= {each.id: each for each in page.data}
+        return found
+
     async def _read_items(self, subscription: Subscription, request_id: str | None, pay: Pay) -> None:
         if subscription.status in ENDED:
             return
         if subscription.items.has_more:
             # From the start: nothing promises that the embedded list is in the endpoint's order.
             await pay()
-            subscription.items, _ = await self._list(_Items, "subscription_items", subscription=subscription.id)
-            await self._read_rest(
-                subscription.items, request_id, pay, "subscription_items", subscription=subscription.id
-            )
+            subscription.items = await self._list_all(_Items, pay, "subscription_items", subscription=subscription.id)
         if not subscription.items.data:
             raise ReadError("malformed", f"Stripe gave {subscription.id} no items", request_id)
 
-    async def _read_rest(self, first: Page[T], request_id: str | None, pay: Pay, endpoint: str, **params: Any) -> None:
-        while first.has_more:
-            await pay()
-            page, request_id = await self._list(type(first), endpoint, starting_after=first.data[-1].id, **params)
-            first.data += page.data
-            first.has_more = page.has_more
-            if len({listed.id for listed in first.data}) < len(first.data):
-                raise ReadError("malformed", f"Stripe's pages of {endpoint} repeat themselves", request_id)
+    async def _list_all(self, model: type[Page[T]], pay: Pay, endpoint: str, **params: Any) -> Page[T]:
+        listed, _ = await self._list(model, endpoint, **params)
+        while listed.has_more:
+            await self._read_next(listed, pay, endpoint, **params)
+        return listed
+
+    async def _read_next(self, listed: Page[T], pay: Pay, endpoint: str, **params: Any) -> str | None:
+        await pay()
+        page, request_id = await self._list(type(listed), endpoint, starting_after=listed.data[-1].id, **params)
+        listed.data += page.data
+        listed.has_more = page.has_more
+        if len({each.id for each in listed.data}) < len(listed.data):
+            raise ReadError("malformed", f"Stripe's pages of {endpoint} repeat themselves", request_id)
+        return request_id
 
     async def _list(self, model: type[Page[T]], endpoint: str, **params: Any) -> tuple[Page[T], str | None]:
         page, request_id = await self._get(model, endpoint, limit=_PAGE_SIZE, **params)

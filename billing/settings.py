@@ -71,7 +71,7 @@ class Settings(BaseSettings):
         "TRUEUP_STRIPE_RATE", 20, "Requests a second, for all workers together. Give each the same value.", gt=0
     )
     concurrency: int = _setting(
-        "TRUEUP_CONCURRENCY", 512, "Most syncs at once in one worker. Background work may use half.", ge=2
+        "TRUEUP_CONCURRENCY", 512, "Most syncs at once in one worker. Half is kept for urgent ones.", ge=2
     )
     lease_seconds: float = _setting(
         "TRUEUP_LEASE_SECONDS",

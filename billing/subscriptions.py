@@ -9,6 +9,7 @@ from billing.ids import Name
 
 # The statuses that a subscription never leaves. Postgres is given them too, as trueup.has_ended.
 ENDED = frozenset({"canceled", "incomplete_expired"})
+LIVING = ("active", "trialing", "past_due", "unpaid", "paused", "incomplete")
 # Ended subscriptions never grant. A few are kept so that `trueup explain` can show what happened.
 _ENDED_KEPT = 5
 

@@ -1,6 +1,9 @@
-"""From a payload of any API version to the ids in it. Nothing else in a payload is believed."""
+"""From a payload of any API version to the ids in it, and a hint of how urgent it is. Nothing else is taken."""
+
+from pydantic import ValidationError
 
 from billing.ids import is_name, is_stripe_id
+from billing.subscriptions import Stored, Subscription
 from tables.events import Event, EventOutcome
 
 # The events to subscribe to, and those that catch-up polls.
@@ -13,8 +16,10 @@ NEEDED_TYPES = (
     "customer.subscription.pending_update_applied",
     "customer.deleted",
 )
+# All but the type that a renewal has say by themselves that something has changed.
+_NEWS_TYPES = frozenset(NEEDED_TYPES) - {"customer.subscription.updated"}
 # Worth a look if they are sent.
-_HINT_TYPES = frozenset(
+_OPTIONAL_TYPES = frozenset(
     {
         "checkout.session.completed",
         "checkout.session.async_payment_succeeded",
@@ -45,12 +50,21 @@ def read_event(payload: object) -> Event | EventOutcome:
         customer = _id(subject)
     elif thin and kind.startswith("customer.subscription."):
         subscription = _id(subject)
-    elif kind in _HINT_TYPES or kind.startswith(("customer.subscription.", "subscription_schedule.")):
+    elif kind in _OPTIONAL_TYPES or kind.startswith(("customer.subscription.", "subscription_schedule.")):
         customer = _id(_field(subject, "customer"))
     if not (customer or subscription) or not is_stripe_id(kind):
         return EventOutcome.IRRELEVANT
     livemode = _field(payload, "livemode")
-    return Event(event_id, kind, livemode if isinstance(livemode, bool) else None, customer, subscription)
+    hint = _hint(subject) if customer and kind.startswith("customer.subscription.") else None
+    mode = livemode if isinstance(livemode, bool) else None
+    return Event(event_id, kind, mode, customer, subscription, hint, kind in _NEWS_TYPES)
+
+
+def _hint(subject: object) -> Stored | None:
+    try:
+        return Subscription.model_validate(subject).stored()
+    except ValidationError:
+        return None
 
 
 def _field(value: object, name: str) -> object:

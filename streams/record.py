@@ -7,12 +7,13 @@ from tables.queue import Priority, WakeUp
 
 # The cause is logged, and anyone who may write to the topic chooses it.
 _LONGEST_CAUSE = 32
+_PRIORITIES = frozenset(Priority) - {Priority.WAVE}
 
 
 def encode(wakeup: WakeUp) -> tuple[bytes, bytes]:
     value = {
         "cause": wakeup.cause,
-        "urgent": wakeup.urgent,
+        "urgent": wakeup.priority in (Priority.URGENT, Priority.EVENT),
         "paid_synced_at": wakeup.paid_synced_at,
         "priority": wakeup.priority,
     }
@@ -32,7 +33,7 @@ def decode(key: bytes | None, value: bytes | None) -> WakeUp | None:
         return WakeUp(
             workspace_id,
             cause if isinstance(cause, str) and len(cause) <= _LONGEST_CAUSE else "webhook",
-            next((known for known in Priority if known == hints.get("priority")), priority),
+            next((known for known in _PRIORITIES if known == hints.get("priority")), priority),
             synced_at if type(synced_at) in (int, float) else None,
         )
     except (orjson.JSONDecodeError, AttributeError):

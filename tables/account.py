@@ -2,6 +2,7 @@
 
 from billing.errors import TrueupError
 from tables.database import Session
+from tables.queue import Priority
 
 
 def mode_name(livemode: bool) -> str:
@@ -23,9 +24,9 @@ async def set_mode(db: Session, livemode: bool) -> None:
     await db.run("set_mode", livemode)
 
 
-async def take_read(db: Session, rate: float, urgent: bool) -> float:
+async def take_token(db: Session, rate: float, priority: Priority) -> float:
     """0 if a request may start now; else the seconds to wait before asking again."""
-    return await db.value(float, "take_read", rate, urgent)
+    return await db.value(float, "take_token", rate, priority)
 
 
 async def book_read(db: Session, rate: float | None) -> float:

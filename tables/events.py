@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
+from billing.subscriptions import Stored
 from tables.database import Session
 from tables.queue import WakeUp
 
@@ -30,6 +31,9 @@ class Event:
     livemode: bool | None
     customer_id: str | None = None
     subscription_id: str | None = None
+    # These two set its priority and nothing else.
+    hint: Stored | None = None  # The subscription as the payload has it.
+    is_news: bool = True  # What to assume without a hint.
 
 
 @dataclass(frozen=True, slots=True)

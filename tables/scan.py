@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from billing.ids import is_name
 from billing.subscriptions import Scanned
 from tables.database import Session
+from tables.queue import Priority
 from tables.timers import Run, State
 
-_COMPARE_BATCH = 2000
-# The first step reads every listed subscription in one statement.
+# A step holds the rows that it writes, and urgent work for one of them waits meanwhile.
+_COMPARE_BATCH = 1000
+# Opening reads every workspace in one statement, and the comparison's first step every listed subscription.
 _COMPARE_SECONDS = 600
 
 
@@ -25,7 +27,12 @@ class Range:
 
 async def open_ranges(db: Session, run: Run) -> list[Range]:
     """Starts a scan unless one is open."""
-    return await db.rows(Range, "open_scan", run.token)
+    return await db.rows(Range, "open_scan", run.token, timeout=_COMPARE_SECONDS)
+
+
+async def priority(db: Session) -> Priority:
+    """A listing goes before the events that it can stand in for, and is otherwise background work."""
+    return Priority.WAVE if await db.value(bool, "listing_pays", Priority.EVENT) else Priority.PAID
 
 
 async def save_page(db: Session, run: Run, part: Range, page: Iterable[Scanned], split_at: int | None) -> list[Range]:

@@ -71,8 +71,8 @@ class Finished:
     event_age: float | None = None
 
 
-async def claim(db: Session, workspace_ids: Sequence[str], urgent: bool, rate: float, lease: float) -> list[Claim]:
-    return await db.rows(Claim, "claim", workspace_ids, urgent, rate, timedelta(seconds=lease))
+async def claim(db: Session, workspace_ids: Sequence[str], lane: Priority, rate: float, lease: float) -> list[Claim]:
+    return await db.rows(Claim, "claim", workspace_ids, lane, rate, timedelta(seconds=lease))
 
 
 async def finish(db: Session, results: Sequence[Result], stuck_retry: float) -> list[Finished]:

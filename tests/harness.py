@@ -19,6 +19,7 @@ from billing.catalogue_file import parse_catalogue
 from billing.settings import Settings
 from tables import access, plans, sync
 from tables.database import Database
+from tables.queue import Priority
 from trueup.local.process import Child
 from trueup.local.service import Service, environment
 from trueup.local.stack import sandbox_settings
@@ -214,7 +215,7 @@ class Stack:
         await self.sql.execute("SELECT trueup.link_customer($1, 'cus_' || md5($1))", workspace)
         await self.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1", workspace)
-        (claim,) = await sync.claim(self.db, [workspace], True, 1e6, 30)
+        (claim,) = await sync.claim(self.db, [workspace], Priority.URGENT, 1e6, 30)
         result = sync.Result(workspace, claim.customer_id, claim.token, said, dates=dates)
         (finished,) = await sync.finish(self.db, [result], 3600)
         assert finished.outcome in ("changed", "unchanged")
@@ -273,10 +274,15 @@ class Stack:
 
     async def age(self, *workspaces, **duration):
         """Move the last sync of these workspaces, or of all, into the past."""
-        query = (
-            "UPDATE trueup.workspaces SET synced_at = synced_at - $1::interval "
-            "WHERE workspace_id = ANY ($2) OR $2::text[] = '{}'"
-        )
+        query = """
+            WITH aged AS (
+                UPDATE trueup.workspaces AS w SET synced_at = r.synced_at - $1::interval FROM trueup.synced_rows AS r
+                WHERE w.workspace_id = r.workspace_id AND (w.workspace_id = ANY ($2) OR $2::text[] = '{}')
+                RETURNING w.workspace_id
+            )
+            INSERT INTO trueup.unconfirmed SELECT workspace_id, '-infinity' FROM aged, trueup.listing
+            ON CONFLICT (workspace_id) DO UPDATE SET confirmed_at = excluded.confirmed_at
+        """
         await self.sql.execute(query, timedelta(**duration), workspaces)
 
     def reads(self, customer=None):

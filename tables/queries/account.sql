@@ -7,8 +7,8 @@ SELECT trueup.settle_mode($1);
 -- name: set_mode
 UPDATE trueup.config SET livemode = $1;
 
--- name: take_read
-SELECT trueup.take_read($1, $2);
+-- name: take_token
+SELECT trueup.take_token($1, $2);
 
 -- name: book_read
 SELECT trueup.book_read($1);

@@ -75,8 +75,9 @@ BEGIN
         LOCK trueup.workspaces IN SHARE UPDATE EXCLUSIVE MODE;
     END IF;
 END $$;
--- Then what the application reads, in the order in which its statements lock it, and all within a quarter of a
--- second. ALTER locks a view alone, where LOCK would take the tables under it too.
+-- Then the budget, which a claim locks before all else, and what the application reads, in the order in which its
+-- statements lock it; all within a quarter of a second.
+-- ALTER locks a view alone, where LOCK would take the tables under it too.
 SET LOCAL statement_timeout = '250ms';
 DO $$
 DECLARE
@@ -84,7 +85,7 @@ DECLARE
 BEGIN
     FOR relation IN
         SELECT oid::regclass AS name, relowner::regrole AS owner
-        FROM unnest('{entitlements,entitlement_details,standing,resolution,choices,workspaces,plans}'::text[])
+        FROM unnest('{budget,entitlements,entitlement_details,standing,resolution,choices,synced_rows,workspaces,plans}'::text[])
             WITH ORDINALITY AS wanted (name, place)
         JOIN pg_class ON oid = to_regclass('trueup.' || name)
         ORDER BY place

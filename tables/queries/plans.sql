@@ -55,7 +55,8 @@ WHERE effective_plan IS NOT NULL; -- As it is for such a one whose plan is being
 
 -- name: lapsed_since
 -- Those that have lapsed, and would not have if the lapse line were $1.
-SELECT count(*) FROM trueup.standing WHERE stored_plan IS NOT NULL AND lapsed AND synced_at > $1;
+SELECT count(*) FROM trueup.payers_by_age($1, (SELECT lapse_line FROM trueup.freshness)) AS p
+WHERE (SELECT lapsed FROM trueup.standing WHERE workspace_id = p.workspace_id);
 
 -- name: names_in_use
 SELECT resource AS name, 'limits' AS kind, relation::text, 0 AS adjusted FROM trueup.enforced_limits

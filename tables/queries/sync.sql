@@ -8,12 +8,12 @@ SELECT subscription_id, event_id, last_try FROM trueup.claim_lookups($1);
 SELECT trueup.resolve_lookup($1, $2);
 
 -- name: tick
-SELECT workspace_id, cause, priority, paid_synced_at, repeats FROM trueup.tick($1, $2);
+SELECT (SELECT coalesce(jsonb_agg(t), '[]') FROM trueup.tick($1, $2) AS t) AS wakeups, trueup.due_jobs($3) AS due_jobs;
 
 -- name: claim
 SELECT outcome, wait, coalesce(customer, '') AS customer_id, coalesce(token::text, '') AS token,
        expects_subscriptions IS TRUE AS expects_subscriptions, event AS event_id
-FROM trueup.claim($1, $2, $3, $4);
+FROM trueup.claim_syncs($1, $2, $3, $4);
 
 -- name: finish_claims
 SELECT outcome, wait, priority, direction, drift_found_by, event_age FROM trueup.finish_claims($1, $2);

@@ -1,5 +1,6 @@
 -- name: claim_timer
-SELECT name, token::text, started_at, state FROM trueup.claim_timer($1, $2, $3);
+SELECT name, token::text, started_at, state
+FROM trueup.claim_timer($1, (SELECT trueup.period_now(t, $2) FROM trueup.timers AS t WHERE name = $1), $3);
 
 -- name: lease_timer
 SELECT trueup.lease_timer($1, $2, $3);
@@ -24,6 +25,9 @@ SELECT trueup.heartbeat($1, $2, $3, $4);
 
 -- name: sign_off
 SELECT trueup.sign_off($1);
+
+-- name: listing_pays
+SELECT trueup.listing_pays($1);
 
 -- name: open_scan
 SELECT id, since, before, cursor FROM trueup.open_scan($1);

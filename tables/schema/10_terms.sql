@@ -29,6 +29,13 @@ LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';
 CREATE OR REPLACE FUNCTION trueup.period_start(dates jsonb) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN (SELECT to_timestamp(max((value -> 'start')::bigint)) FROM jsonb_each(dates -> 'periods'));
 
+-- Whether dates differ at most in their periods' starts and ends, which is all that a renewal changes. Dates that the
+-- last release did not store, or that its worker did not give, are no difference.
+CREATE OR REPLACE FUNCTION trueup.dates_agree(stored jsonb, said jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE RETURN (
+    stored = said
+    OR regexp_replace(stored::text, '"(start|end)": [0-9]+', '', 'g') = regexp_replace(said::text, '"(start|end)": [0-9]+', '', 'g')
+) IS NOT FALSE;
+
 -- An unlimited number is stored as null.
 CREATE OR REPLACE FUNCTION trueup.feature_type(value jsonb) RETURNS text
 LANGUAGE sql IMMUTABLE RETURN replace(jsonb_typeof(value), 'null', 'number');

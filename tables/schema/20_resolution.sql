@@ -4,15 +4,6 @@
 -- function of ours, because whoever reads an application's own view over them would need the right to execute it.
 -- OFFSET 0 makes Postgres work a step out once, where it would copy the step's text to each place that uses it.
 
--- A paid plan that was last synced at or before `lapse_line` is stale. `unextended_line` is where that line would be
--- without `trueup extend`. As lines, and not as an end for each row, they can be looked up in an index on synced_at.
-CREATE OR REPLACE VIEW trueup.freshness AS
-SELECT
-    base_plan, freshness, extended_until, unextended_line,
-    CASE WHEN extended_until > statement_timestamp() THEN '-infinity' ELSE unextended_line END AS lapse_line
-FROM trueup.config, LATERAL (SELECT statement_timestamp() - freshness) AS line (unextended_line)
-LIMIT 1;
-
 -- Now, and the moment that trueup.standing_at asks about. Any role can write that setting, so all else says `is_now`.
 CREATE OR REPLACE VIEW trueup.moments AS
 SELECT true AS is_now, statement_timestamp() AS at
@@ -61,12 +52,12 @@ SELECT
     offer.ties, g.seats AS granted_seats, g.until AS granted_until, g.is_trial,
     said.seats AS paid_seats, said.addons, said.phase, said.plan IS NOT NULL AS has_paid_plan,
     w.subscriptions, w.dates, w.override_plan, w.override_until, f.unextended_line,
-    -- As in the row, and so NULL unless it pays. Say `stored_plan IS NOT NULL` to read by the index of payers.
+    -- As in the row, and so NULL unless it pays.
     w.plan AS stored_plan
 FROM (
     SELECT workspace_id, customer_id, plan, seats, subscription_id, status, reason, addons, phases, subscriptions, dates,
            synced_at, override_plan, override_seats, override_until, revision, synced_revision
-    FROM trueup.workspaces
+    FROM trueup.synced_rows
     UNION ALL
     SELECT '', NULL, NULL, NULL, NULL, NULL, 'unlinked', NULL, NULL, NULL, NULL,
            NULL, NULL, NULL, NULL, 0::bigint, 0::bigint
@@ -142,7 +133,7 @@ CREATE OR REPLACE FUNCTION trueup.if_plain(workspace text) RETURNS TABLE (
 ) LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT at, customer_id, p.name, limits, per_seat, quotas, coalesce(reason, 'unlinked'), subscription_id, status,
            dates, synced_at, fresh.until, coalesce(revision, 0), coalesce(synced_revision, 0)
-    FROM trueup.workspaces AS w RIGHT JOIN trueup.freshness AS f ON workspace_id = workspace
+    FROM trueup.synced_rows AS w RIGHT JOIN trueup.freshness AS f ON workspace_id = workspace
     JOIN trueup.plans AS p ON p.name = coalesce(w.plan, f.base_plan)
     JOIN trueup.moments ON is_now,
     LATERAL (SELECT CASE WHEN synced_at IS NOT NULL THEN greatest(synced_at + freshness, extended_until) END) AS fresh (until)

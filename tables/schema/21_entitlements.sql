@@ -5,12 +5,12 @@
 
 CREATE OR REPLACE VIEW trueup.entitlements AS
 SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
-       w.synced_at, fresh_until, w.revision, w.synced_revision
+       s.synced_at, fresh_until, w.revision, w.synced_revision
 FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
 
 CREATE OR REPLACE VIEW trueup.entitlement_details AS
 SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
-       w.synced_at, fresh_until, w.revision, w.synced_revision, features, quotas, s.addons, s.seats, price_id,
+       s.synced_at, fresh_until, w.revision, w.synced_revision, features, quotas, s.addons, s.seats, price_id,
        period_start, period_end, trial_end, grace_until, cancel_at, changes_at
 FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
 

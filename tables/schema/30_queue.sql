@@ -4,11 +4,20 @@
 CREATE OR REPLACE FUNCTION trueup.is_urgent(priority smallint) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN priority <= {{URGENT}};
 
+-- Whether an event or a request may be behind the work. The Kafka record and two metrics call all of that urgent.
+CREATE OR REPLACE FUNCTION trueup.is_asked_for(priority smallint) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN priority IN ({{URGENT}}, {{EVENT}});
+
+-- The priorities that are served, and reported, as one.
+CREATE OR REPLACE VIEW trueup.lanes (lane, first, last) AS VALUES
+    ('urgent', {{URGENT}}::smallint, {{URGENT}}::smallint), ('link', {{LINK}}, {{LINK}}), ('event', {{EVENT}}, {{EVENT}}),
+    ('background', {{PAID}}, {{UNPAID}});
+
 -- A due workspace's row in the queue: the one place that sets a priority and a time to wake. The priority does not
 -- depend on claims, so work that is interrupted keeps its place.
 --
 -- `head_start` is for a caller who will wake the workspace itself: the timer steps in only after that long.
--- `unanswered` is the row of urgent work that is still waiting, whose time and count a further mark must not reset.
+-- `unanswered` is the row of an event or a request that is still waiting, whose time and count a further mark must not reset.
 CREATE OR REPLACE FUNCTION trueup.place(
     w trueup.workspaces, urgent boolean, head_start interval DEFAULT '0', retry_at timestamptz DEFAULT NULL,
     unanswered trueup.queue DEFAULT NULL
@@ -18,18 +27,25 @@ CREATE OR REPLACE FUNCTION trueup.place(
         CASE
             WHEN urgent THEN {{URGENT}}
             WHEN w.cause = 'link' AND w.failures < trueup.stuck_after() THEN {{LINK}}
+            WHEN w.event_id IS NOT NULL AND w.failures < trueup.stuck_after() THEN {{EVENT}}
             WHEN w.plan IS NOT NULL THEN {{PAID}}
             ELSE {{UNPAID}}
         END::smallint,
-        CASE WHEN w.plan IS NOT NULL THEN w.synced_at END,
+        CASE
+            WHEN w.plan IS NULL THEN NULL
+            WHEN w.subscriptions IS NULL THEN w.synced_at
+            ELSE (SELECT synced_at FROM trueup.synced_rows WHERE workspace_id = w.workspace_id)
+        END,
         coalesce(w.pending_since, w.due_at),
         least(unanswered.wake_at, CASE
             WHEN w.lease_until > statement_timestamp() THEN w.lease_until
-            WHEN urgent OR head_start > '0' OR w.due_at > statement_timestamp()
+            WHEN head_start > '0' OR w.due_at > statement_timestamp()
                 THEN greatest(w.due_at, statement_timestamp()) + head_start
         END),
         coalesce(unanswered.wakeups, 0),
-        retry_at
+        retry_at,
+        -- Subscriptions that have ended are stored last.
+        (urgent OR trueup.has_ended(w.subscriptions #>> '{0,status}')) IS FALSE
 $$;
 
 -- Stores what trueup.place gave, for workspaces whose rows the caller holds.
@@ -39,12 +55,13 @@ BEGIN
         INSERT INTO trueup.queue SELECT * FROM unnest(places)
         ON CONFLICT (workspace_id) DO UPDATE SET
             priority = excluded.priority, paid_synced_at = excluded.paid_synced_at, queued_at = excluded.queued_at,
-            wake_at = excluded.wake_at, wakeups = excluded.wakeups, retry_at = excluded.retry_at;
+            wake_at = excluded.wake_at, wakeups = excluded.wakeups, retry_at = excluded.retry_at,
+            coverable = excluded.coverable;
     END IF;
 END $$;
 
--- Writes marks, one for each workspace, into rows that the caller holds. Returns the places of those that need a
--- wake-up.
+-- Writes marks, one for each workspace, into rows that the caller holds. Returns the places of those that the
+-- caller is to wake, if it asked for a head start.
 CREATE OR REPLACE FUNCTION trueup.write_marks(marks trueup.inbox[], head_start interval) RETURNS trueup.queue[]
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -54,15 +71,18 @@ BEGIN
     WITH judged AS MATERIALIZED (
         SELECT
             mark.*, due.at AS due_at, q.retry_at, was.urgent AS was_urgent,
-            CASE WHEN was.urgent AND due.at = w.due_at THEN q END AS unanswered,
-            w.due_at IS NULL OR (mark.urgent AND NOT was.urgent) AS takes_over,
+            CASE WHEN was.as_high AND due.at = w.due_at THEN q END AS unanswered,
+            w.due_at IS NULL OR ((mark.urgent OR mark.event_id IS NOT NULL) AND NOT was.asked_for) AS takes_over,
             -- In a burst of events, a worker has the work already or is about to. Should it fail, wake_at stands.
-            mark.event_id IS NOT NULL AND was.urgent AND due.at = w.due_at
+            mark.event_id IS NOT NULL AND was.as_high AND due.at = w.due_at
                 AND q.wakeups = 0 AND q.wake_at > clock_timestamp() AS is_in_hand
         FROM unnest(marks) AS mark
         JOIN trueup.workspaces AS w USING (workspace_id)
         LEFT JOIN trueup.queue AS q USING (workspace_id),
-        LATERAL (SELECT trueup.is_urgent(q.priority) IS TRUE) AS was (urgent),
+        LATERAL (
+            SELECT trueup.is_urgent(q.priority) IS TRUE, trueup.is_asked_for(q.priority) IS TRUE,
+                   trueup.is_urgent(q.priority) OR (trueup.is_asked_for(q.priority) AND NOT mark.urgent)
+        ) AS was (urgent, asked_for, as_high),
         -- An event is news, and an operator has mended something, so each gets a try at once. A request may come from
         -- a page that polls: it waits out the back-off, though not the hour of a stuck workspace.
         LATERAL (
@@ -82,17 +102,24 @@ BEGIN
         RETURNING w, was_urgent OR j.urgent AS urgent, retry_at, unanswered, is_in_hand
     )
     SELECT array_agg(ROW(p.*)::trueup.queue) INTO places
-    FROM marked, trueup.place(marked.w, urgent, head_start, marked.retry_at, unanswered) AS p
+    -- Once events wait their turn here, further ones join them, and stay off the topic.
+    FROM marked, LATERAL (
+        SELECT CASE WHEN urgent OR (
+            SELECT true FROM trueup.queue WHERE wake_at IS NULL AND priority = {{EVENT}}
+            ORDER BY priority, paid_synced_at NULLS FIRST LIMIT 1
+        ) IS NULL THEN head_start ELSE '0' END OFFSET 0
+    ) AS given (start), trueup.place(marked.w, urgent, given.start, marked.retry_at, unanswered) AS p
     WHERE is_in_hand IS NOT TRUE;
     PERFORM trueup.enqueue(places);
-    RETURN places;
+    RETURN ARRAY(SELECT p FROM unnest(places) AS p WHERE wake_at IS NOT NULL);
 END $$;
 
--- Says that these linked workspaces need a sync, each for the event at its place in `event_ids`, if any. Returns the
--- places of those that need a wake-up. A mark goes to the inbox if its row is held, or if it is no event's and would
--- void a read in flight.
+-- Says that these linked workspaces need a sync, each for the event at its place in `event_ids`, if any, which
+-- `are_news` may make urgent. Returns what write_marks does. A mark goes to the inbox if its row is held, or if it is no
+-- event's and would void a read in flight.
 CREATE OR REPLACE FUNCTION trueup.mark_due(
-    workspace_ids text[], cause text, urgent boolean, event_ids text[] DEFAULT NULL, head_start interval DEFAULT '0'
+    workspace_ids text[], cause text, urgent boolean, event_ids text[] DEFAULT NULL, head_start interval DEFAULT '0',
+    are_news boolean[] DEFAULT NULL
 ) RETURNS trueup.queue[]
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -102,9 +129,9 @@ BEGIN
     WITH held AS MATERIALIZED (
         SELECT given.*, w.can_take IS TRUE AS can_take
         FROM (
-            SELECT DISTINCT ON (workspace_id) * FROM unnest(workspace_ids, event_ids) WITH ORDINALITY
-                AS listed (workspace_id, event_id, place)
-            WHERE workspace_id IS NOT NULL ORDER BY workspace_id, place DESC
+            SELECT DISTINCT ON (workspace_id) * FROM unnest(workspace_ids, event_ids, are_news) WITH ORDINALITY
+                AS listed (workspace_id, event_id, is_news, place)
+            WHERE workspace_id IS NOT NULL ORDER BY workspace_id, is_news DESC, place DESC
         ) AS given
         LEFT JOIN LATERAL (
             SELECT given.event_id IS NOT NULL OR (lease_until > clock_timestamp()) IS NOT TRUE AS can_take
@@ -114,7 +141,7 @@ BEGIN
     ), drawn AS MATERIALIZED (
         -- Each revision is drawn once its row is locked, so that it is above any that a claim has noted.
         SELECT can_take, ROW(
-            workspace_id, nextval('trueup.revisions'), cause, urgent, event_id, clock_timestamp()
+            workspace_id, nextval('trueup.revisions'), cause, urgent OR is_news IS TRUE, event_id, clock_timestamp()
         )::trueup.inbox AS mark
         FROM held
     )
@@ -157,62 +184,4 @@ BEGIN
     IF marks <> '{}' THEN
         PERFORM trueup.write_marks(marks, '0');
     END IF;
-END $$;
-
--- One tick of the timer: the wake-ups to send now. At most `background_window` background ones are out and unclaimed
--- at a time, so a backlog of any size waits here, in order, and never in front of a webhook on the topic.
-CREATE OR REPLACE FUNCTION trueup.tick(cap integer, background_window integer)
-RETURNS TABLE (workspace_id text, cause text, priority smallint, paid_synced_at float8, repeats integer)
-LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
-SET plan_cache_mode = force_generic_plan AS $$
-#variable_conflict use_column
-DECLARE
-    moment timestamptz;
-    chosen text[];
-BEGIN
-    IF NOT pg_try_advisory_xact_lock(hashtextextended('trueup tick', 0)) THEN
-        RETURN;
-    END IF;
-    PERFORM trueup.queue_last_releases_work(), trueup.drain_inbox(cap * 5), trueup.make_next_moves();
-    IF EXISTS (SELECT FROM trueup.budget WHERE outage_since IS NOT NULL) THEN
-        RETURN;
-    END IF;
-    moment := clock_timestamp();
-    chosen := ARRAY(
-        SELECT workspace_id FROM trueup.queue WHERE priority = {{URGENT}} AND wake_at <= moment
-        ORDER BY wake_at LIMIT cap FOR NO KEY UPDATE SKIP LOCKED
-    ) || ARRAY(
-        SELECT workspace_id FROM trueup.queue WHERE priority IN ({{LINK}}, {{PAID}}, {{UNPAID}}) AND wake_at <= moment
-        ORDER BY priority, wake_at LIMIT cap FOR NO KEY UPDATE SKIP LOCKED
-    );
-    -- Background work whose lease or pause has ended goes back to its place among those that wait their turn.
-    IF chosen <> '{}' THEN
-        UPDATE trueup.queue SET wake_at = NULL
-        WHERE workspace_id = ANY (chosen) AND wakeups = 0 AND NOT trueup.is_urgent(priority);
-        chosen := ARRAY(SELECT workspace_id FROM trueup.queue WHERE workspace_id = ANY (chosen) AND wake_at IS NOT NULL);
-    END IF;
-    chosen := chosen || ARRAY(
-        SELECT workspace_id FROM trueup.queue WHERE wake_at IS NULL
-        ORDER BY priority, paid_synced_at, queued_at
-        LIMIT greatest(0, background_window - (
-            SELECT count(*) FROM trueup.queue WHERE wakeups > 0 AND NOT trueup.is_urgent(priority)
-        ))
-        FOR NO KEY UPDATE SKIP LOCKED
-    );
-    IF chosen = '{}' THEN
-        RETURN;
-    END IF;
-    -- The workspace's row is the truth. One that was deleted or settled by hand would otherwise be woken for ever.
-    DELETE FROM trueup.queue AS q WHERE workspace_id = ANY (chosen)
-        AND (SELECT due_at FROM trueup.workspaces AS w WHERE w.workspace_id = q.workspace_id) IS NULL;
-    RETURN QUERY
-    WITH woken AS (
-        UPDATE trueup.queue
-        SET wakeups = wakeups + 1, wake_at = moment + make_interval(secs => least(30, 2 ^ least(wakeups + 1, 5)))
-        WHERE workspace_id = ANY (chosen)
-        RETURNING *
-    )
-    SELECT workspace_id, (SELECT cause FROM trueup.workspaces AS w WHERE w.workspace_id = woken.workspace_id),
-           priority, date_part('epoch', paid_synced_at), wakeups - 1
-    FROM woken ORDER BY priority, woken.paid_synced_at, queued_at;
 END $$;

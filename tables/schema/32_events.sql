@@ -1,7 +1,10 @@
 -- Taking events in. Only their ids are stored.
 
--- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id}]. Gives one row for each, at
--- its `place` in the batch, with the wake-up that the caller is to send, if any.
+-- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id, hint, is_news}].
+-- Gives one row for each, at its `place` in the batch, with the wake-up that the caller is to send, if any.
+--
+-- `hint` is the subscription as the payload has it, and `is_news` what to assume without one. They decide whether the
+-- event is urgent, and nothing else.
 CREATE OR REPLACE FUNCTION trueup.accept_events(batch jsonb, source text, head_start interval)
 RETURNS TABLE (place bigint, outcome text, wakeup jsonb) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
@@ -12,19 +15,22 @@ DECLARE
     outcomes text[];
     workspace_ids text[];
     event_ids text[];
+    are_news boolean[];
     unresolved jsonb;
     to_wake trueup.queue[];
 BEGIN
     -- Event ids, then look-ups, each in sorted order: two gateways given the same events cannot deadlock.
     WITH given AS MATERIALIZED (
-        SELECT place, id, type, subscription_id,
+        SELECT place, id, type, subscription_id, hint, is_news,
                (e.livemode <> (SELECT livemode FROM trueup.config)) IS TRUE AS is_other_mode,
                coalesce(customer_id, (
                    SELECT customer_id FROM trueup.subscription_owners WHERE subscription_id = e.subscription_id
                )) AS customer_id
         FROM ROWS FROM (
-            jsonb_to_recordset(batch) AS (id text, type text, livemode boolean, customer_id text, subscription_id text)
-        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, place)
+            jsonb_to_recordset(batch) AS (
+                id text, type text, livemode boolean, customer_id text, subscription_id text, hint jsonb, is_news boolean
+            )
+        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, hint, is_news, place)
     ), inserted AS (
         INSERT INTO trueup.events (event_id, type, source, customer_id)
         SELECT id, type, accept_events.source, customer_id FROM given WHERE NOT is_other_mode ORDER BY id, place
@@ -38,15 +44,19 @@ BEGIN
             WHEN customer_id IS NULL THEN 'unresolved'
             WHEN w.workspace_id IS NULL THEN 'unlinked'
             ELSE 'accepted'
-        END AS outcome
+        END AS outcome, CASE
+            WHEN w.subscriptions IS NULL OR w.failures >= trueup.stuck_after() THEN true
+            WHEN hint IS NULL THEN is_news IS NOT FALSE
+            ELSE hint NOT IN (SELECT jsonb_array_elements(w.subscriptions))
+        END AS differs
         FROM given LEFT JOIN LATERAL (
-            SELECT workspace_id FROM trueup.workspaces WHERE customer_id = given.customer_id LIMIT 1
+            SELECT workspace_id, subscriptions, failures FROM trueup.workspaces WHERE customer_id = given.customer_id LIMIT 1
         ) AS w ON true
         ORDER BY place
     )
     SELECT array_agg(outcome), array_agg(CASE WHEN outcome = 'accepted' THEN workspace_id END), array_agg(id),
-           jsonb_object_agg(subscription_id, id) FILTER (WHERE outcome = 'unresolved')
-    INTO outcomes, workspace_ids, event_ids, unresolved FROM judged;
+           array_agg(differs), jsonb_object_agg(subscription_id, id) FILTER (WHERE outcome = 'unresolved')
+    INTO outcomes, workspace_ids, event_ids, are_news, unresolved FROM judged;
     IF unresolved IS NOT NULL THEN
         INSERT INTO trueup.lookups (subscription_id, event_id)
         SELECT key, value FROM jsonb_each_text(unresolved) ORDER BY key
@@ -54,7 +64,9 @@ BEGIN
     END IF;
 
     -- The limit keeps a gateway from putting a sync off until the plan has lapsed.
-    to_wake := trueup.mark_due(workspace_ids, source, true, event_ids, least(coalesce(head_start, '0'), '10 minutes'));
+    to_wake := trueup.mark_due(
+        workspace_ids, source, false, event_ids, least(coalesce(head_start, '0'), '10 minutes'), are_news
+    );
     RETURN QUERY
     SELECT listed.place, listed.outcome, CASE WHEN q.workspace_id IS NOT NULL THEN jsonb_build_object(
         'workspace_id', q.workspace_id, 'cause', source, 'priority', q.priority,

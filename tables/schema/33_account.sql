@@ -35,27 +35,43 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.save_budget(b trueup.budget) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE trueup.budget
-    SET rate = b.rate, share = b.share, tokens = b.tokens, refilled_at = b.refilled_at, slowed_at = b.slowed_at;
+    SET rate = b.rate, share = b.share, tokens = b.tokens, refilled_at = b.refilled_at, slowed_at = b.slowed_at,
+        background_at = b.background_at;
 END $$;
 
--- Seconds until a read may start; 0 is now. Background reads leave half of the bucket, so while urgent reads keep
--- it low, on any worker, background ones get nothing.
-CREATE OR REPLACE FUNCTION trueup.budget_wait(b trueup.budget, urgent boolean) RETURNS float8
+-- Seconds until a read may start; 0 is now. Each priority leaves more of the bucket than the one before, so while a
+-- higher one keeps it low, on any worker, a lower one gets nothing. Background work may also take a token on credit.
+CREATE OR REPLACE FUNCTION trueup.wait_for_token(b trueup.budget, priority smallint) RETURNS float8
 LANGUAGE sql IMMUTABLE RETURN CASE
     WHEN b.outage_since IS NOT NULL THEN 0.25
-    ELSE greatest(0, (1 - b.tokens) / (b.rate * b.share) + CASE WHEN urgent THEN 0 ELSE 0.1 END)
+    ELSE greatest(0, least(
+        (1 - b.tokens) / (b.rate * b.share) + CASE priority
+            WHEN {{URGENT}} THEN 0 WHEN {{LINK}} THEN 0.025 WHEN {{WAVE}} THEN 0.05 WHEN {{EVENT}} THEN 0.075 ELSE 0.1
+        END,
+        CASE WHEN priority >= {{PAID}} THEN
+            greatest(-b.tokens / (b.rate * b.share), date_part('epoch', b.background_at - b.refilled_at))
+        END
+    ))
 END;
 
+-- Background work's credit comes round with every tenth token, which is the share that it always keeps.
+CREATE OR REPLACE FUNCTION trueup.spend_token(INOUT b trueup.budget, priority smallint) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    b.tokens := b.tokens - 1;
+    IF priority >= {{PAID}} THEN
+        b.background_at := b.refilled_at + make_interval(secs => 10 / (b.rate * b.share));
+    END IF;
+END $$;
+
 -- Takes a token and returns 0, or returns how long to wait before asking again.
-CREATE OR REPLACE FUNCTION trueup.take_read(rate float8, urgent boolean) RETURNS float8
+CREATE OR REPLACE FUNCTION trueup.take_token(rate float8, priority smallint) RETURNS float8
 LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     b trueup.budget := trueup.open_budget(rate);
-    wait float8 := trueup.budget_wait(b, urgent);
+    wait float8 := trueup.wait_for_token(b, priority);
 BEGIN
     IF wait = 0 THEN
-        b.tokens := b.tokens - 1;
-        PERFORM trueup.save_budget(b);
+        PERFORM trueup.save_budget(trueup.spend_token(b, priority));
     END IF;
     RETURN wait;
 END $$;

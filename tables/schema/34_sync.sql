@@ -15,7 +15,7 @@ END $$;
 -- Claims workspaces in the order given, and pays for each one's first request, until the budget runs out.
 -- Outcomes: claimed; later (try again in `wait` seconds); nothing (no work, or another's); and, for the first
 -- workspace that the budget cannot pay for, budget. Those after it get no row.
-CREATE OR REPLACE FUNCTION trueup.claim(workspace_ids text[], as_urgent boolean, rate float8, lease interval)
+CREATE OR REPLACE FUNCTION trueup.claim_syncs(workspace_ids text[], as_priority smallint, rate float8, lease interval)
 RETURNS TABLE (outcome text, wait float8, customer text, token uuid, expects_subscriptions boolean, event text)
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -23,14 +23,16 @@ DECLARE
     b trueup.budget := trueup.open_budget(rate);
     moment timestamptz := b.refilled_at;
     pace CONSTANT interval := '0.6 seconds';
-    crowd integer := CASE WHEN as_urgent THEN least(greatest(cardinality(workspace_ids) - 4, 0), 8) ELSE 0 END;
+    crowd integer := CASE
+        WHEN trueup.is_asked_for(as_priority) THEN least(greatest(cardinality(workspace_ids) - 4, 0), 8) ELSE 0
+    END;
     workspace text;
     w trueup.workspaces;
     claimed text[] := '{}';
     tokens uuid[] := '{}';
 BEGIN
     FOREACH workspace IN ARRAY workspace_ids LOOP
-        wait := trueup.budget_wait(b, as_urgent);
+        wait := trueup.wait_for_token(b, as_priority);
         IF wait > 0 THEN
             outcome := 'budget';
             RETURN NEXT;
@@ -54,7 +56,7 @@ BEGIN
             token := gen_random_uuid();
             event := w.event_id;
             expects_subscriptions := w.plan IS NOT NULL OR coalesce(w.subscriptions <> '[]', false);
-            b.tokens := b.tokens - 1;
+            b := trueup.spend_token(b, as_priority);
             claimed := claimed || workspace;
             tokens := tokens || token;
         END IF;
@@ -75,7 +77,7 @@ BEGIN
             ELSE moment + crowd * interval '0.1 seconds'
         END
     WHERE workspace_id = ANY (claimed);
-    UPDATE trueup.queue SET wake_at = moment + lease, wakeups = 0 WHERE workspace_id = ANY (claimed);
+    UPDATE trueup.queue SET wake_at = moment + lease, wakeups = 0, coverable = false WHERE workspace_id = ANY (claimed);
 END $$;
 
 -- The next two functions work out what a claim's end makes of a row, and save_claims writes many rows at once.
@@ -137,8 +139,7 @@ BEGIN
     IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) THEN
         direction := trueup.record_sync(was, w, request);
     END IF;
-    IF w IS DISTINCT FROM was
-        OR (w.plan IS NOT NULL AND was.synced_at <= (SELECT lapse_line FROM trueup.freshness)) THEN
+    IF w IS DISTINCT FROM was OR trueup.is_stale(was) THEN
         PERFORM trueup.announce(w.workspace_id);
     END IF;
     w.request_id := request;
@@ -220,6 +221,11 @@ BEGIN
             outcome := CASE WHEN counts THEN 'failed' ELSE 'deferred' END;
         ELSIF overtaken THEN
             outcome := 'refused_revision';
+            -- It is not written. If it agrees it still confirms, or a workspace with no gap in its events would lapse.
+            IF w.subscriptions = result -> 'subscriptions' AND trueup.dates_agree(w.dates, nullif(result -> 'dates', 'null')) THEN
+                PERFORM trueup.announce(w.workspace_id) WHERE trueup.is_stale(w);
+                w.synced_at := greatest(w.synced_at, w.claimed_at);
+            END IF;
         END IF;
 
         IF outcome IS NULL THEN

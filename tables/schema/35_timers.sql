@@ -1,16 +1,16 @@
 -- Periodic jobs, and the workers' signs of life. A worker holds a timer by its token, for as long as its lease.
 
--- Starts a run once `period` has passed since the last began, or takes over an unfinished run whose lease has ended.
+-- A run starts once `period` has passed since the last began. An unfinished one is taken over when its lease has ended.
+CREATE OR REPLACE FUNCTION trueup.timer_is_due(t trueup.timers, period interval) RETURNS boolean LANGUAGE sql STABLE
+RETURN CASE WHEN t.fence IS NULL THEN coalesce(t.started_at + period <= now(), true) ELSE t.lease_until <= now() END;
+
 CREATE OR REPLACE FUNCTION trueup.claim_timer(timer text, period interval, lease interval)
 RETURNS TABLE (name text, token uuid, started_at float8, state jsonb) LANGUAGE sql SET lock_timeout = '2s' AS $$
     UPDATE trueup.timers
     SET fence = gen_random_uuid(), lease_until = now() + lease,
         started_at = CASE WHEN fence IS NULL THEN now() ELSE started_at END
     WHERE name = (
-        SELECT name FROM trueup.timers
-        WHERE name = timer
-            AND CASE WHEN fence IS NULL THEN coalesce(started_at + period <= now(), true) ELSE lease_until <= now() END
-        FOR NO KEY UPDATE SKIP LOCKED
+        SELECT name FROM trueup.timers AS t WHERE name = timer AND trueup.timer_is_due(t, period) FOR NO KEY UPDATE SKIP LOCKED
     )
     RETURNING name, fence, date_part('epoch', started_at), state
 $$;
@@ -56,6 +56,7 @@ $$;
 CREATE OR REPLACE FUNCTION trueup.sweep(stale interval, cap integer) RETURNS integer
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
+    line timestamptz := now() - stale;
     unpaid boolean;
     waiting integer;
     marked integer := 0;
@@ -65,16 +66,27 @@ BEGIN
         -- The backlog is what would be woken before these workspaces, new links apart.
         SELECT count(*) INTO waiting FROM (
             SELECT FROM trueup.queue
-            WHERE wake_at IS NULL AND priority = {{PAID}} AND paid_synced_at <= now() - stale AND NOT unpaid
+            WHERE wake_at IS NULL AND priority = {{PAID}} AND paid_synced_at <= line AND NOT unpaid
             UNION ALL
             SELECT FROM trueup.queue WHERE wake_at IS NULL AND priority >= {{PAID}} AND unpaid
             LIMIT cap
         ) AS backlog;
-        chosen := ARRAY(
-            SELECT workspace_id FROM trueup.workspaces
-            WHERE due_at IS NULL AND customer_id IS NOT NULL AND (plan IS NULL) = unpaid AND synced_at <= now() - stale
-            ORDER BY synced_at LIMIT cap - waiting FOR NO KEY UPDATE SKIP LOCKED
-        );
+        IF trueup.listed_at() <= line THEN
+            chosen := ARRAY(
+                SELECT workspace_id FROM trueup.workspaces
+                WHERE due_at IS NULL AND customer_id IS NOT NULL AND (plan IS NULL) = unpaid AND synced_at <= line
+                ORDER BY synced_at LIMIT cap - waiting FOR NO KEY UPDATE SKIP LOCKED
+            );
+        ELSE
+            chosen := ARRAY(
+                SELECT u.workspace_id FROM trueup.unconfirmed AS u, LATERAL (
+                    SELECT FROM trueup.workspaces
+                    WHERE workspace_id = u.workspace_id AND due_at IS NULL AND (plan IS NULL) = unpaid AND synced_at <= line
+                    FOR NO KEY UPDATE SKIP LOCKED
+                ) AS w
+                WHERE confirmed_at <= line LIMIT cap - waiting
+            );
+        END IF;
         IF chosen <> '{}' THEN
             PERFORM trueup.mark_due(chosen, 'sweep', false);
             marked := marked + cardinality(chosen);

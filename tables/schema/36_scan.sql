@@ -1,14 +1,46 @@
--- The account scan. Its pages and its place are kept in Postgres, so it survives a restart and needs no memory.
--- `token` is the caller's hold on the scan timer.
+-- The account scan's listing. Its pages and its place are kept in Postgres, so it survives a worker's restart and needs
+-- no memory. `token` is the caller's hold on the scan timer.
 
--- Starts a scan unless one is open, and returns the ranges still to list.
+-- The reads that a listing costs, going by the last one. NULL if there was none, or if it was of another account.
+CREATE OR REPLACE FUNCTION trueup.listing_cost() RETURNS bigint LANGUAGE sql STABLE RETURN (
+    SELECT coalesce((state -> 'pages')::bigint, ((state -> 'confirmed')::bigint + (state -> 'different')::bigint) / 100 + 1)
+    FROM trueup.timers WHERE name = 'scan' AND state -> 'own_account' = 'true'
+);
+
+-- Whether a listing would cost less than half of the reads that it could spare, of those waiting at up to this priority.
+CREATE OR REPLACE FUNCTION trueup.listing_pays(up_to smallint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    cost bigint := trueup.listing_cost();
+BEGIN
+    RETURN cost IS NOT NULL AND EXISTS (SELECT FROM trueup.queue WHERE coverable AND priority <= up_to OFFSET 2 * cost);
+END $$;
+
+-- The period by which a timer is to be claimed now. A scan does not wait for its own when it pays.
+CREATE OR REPLACE FUNCTION trueup.period_now(t trueup.timers, period interval) RETURNS interval LANGUAGE sql STABLE
+RETURN CASE WHEN t.name = 'scan' AND t.fence IS NULL AND trueup.listing_pays({{UNPAID}}::smallint) THEN '0' ELSE period END;
+
+-- Starts a scan unless one is open, and returns the ranges still to list. A range's pages come one after another, so
+-- there are up to 20, cut where they hold equally many of the stored subscriptions and at least ten pages.
 CREATE OR REPLACE FUNCTION trueup.open_scan(token uuid) RETURNS SETOF trueup.scan_ranges
-LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
+DECLARE
+    parts integer;
+    cuts bigint[];
 BEGIN
     PERFORM trueup.hold_timer('scan', token);
-    INSERT INTO trueup.scan DEFAULT VALUES ON CONFLICT DO NOTHING;
-    IF FOUND THEN
-        INSERT INTO trueup.scan_ranges DEFAULT VALUES;
+    IF NOT EXISTS (SELECT FROM trueup.scan) THEN
+        SELECT count(*) / 1000 INTO parts FROM (
+            SELECT FROM trueup.workspaces WHERE NOT trueup.has_ended(subscriptions #>> '{0,status}') LIMIT 20000
+        ) AS living;
+        SELECT percentile_disc(ARRAY(SELECT n::float8 / parts FROM generate_series(1, parts - 1) AS n))
+            WITHIN GROUP (ORDER BY (subscriptions #> '{0,created}')::bigint)
+        INTO cuts FROM trueup.workspaces WHERE parts > 1 AND NOT trueup.has_ended(subscriptions #>> '{0,status}');
+        INSERT INTO trueup.scan_ranges (since, before)
+        SELECT lag(cut) OVER (ORDER BY cut), cut FROM (SELECT unnest(cuts) UNION SELECT NULL) AS ends (cut);
+        -- A claim that began before this has committed by the first page, because both lock the budget. So the
+        -- comparison sees every one.
+        INSERT INTO trueup.scan DEFAULT VALUES;
     END IF;
     RETURN QUERY SELECT * FROM trueup.scan_ranges ORDER BY id;
 END $$;
@@ -20,6 +52,11 @@ CREATE OR REPLACE FUNCTION trueup.save_scan_page(
 ) RETURNS SETOF trueup.scan_ranges LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 BEGIN
     PERFORM trueup.hold_timer('scan', token);
+    UPDATE trueup.scan SET pages = pages + 1 WHERE EXISTS (SELECT FROM trueup.scan_ranges WHERE id = range_id);
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'the scan''s pages were lost, as in a crash of Postgres, so it begins again'
+            USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
     INSERT INTO trueup.scan_rows
     SELECT listed ->> 0, listed -> 1 ->> 'id', listed -> 1, listed -> 2 FROM jsonb_array_elements(page) AS listed
     ON CONFLICT DO NOTHING;
@@ -37,7 +74,7 @@ END $$;
 -- Stores what a complete listing shows about the account: payers with no workspace, and prices in no plan.
 CREATE OR REPLACE FUNCTION trueup.report_scan() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    ANALYZE trueup.scan_rows;
+    ANALYZE trueup.scan_rows (customer_id);
     DELETE FROM trueup.unlinked_payers;
     INSERT INTO trueup.unlinked_payers
     SELECT u.customer_id, d.subscription_id, coalesce(d.plan, (SELECT base_plan FROM trueup.config))
@@ -63,90 +100,6 @@ BEGIN
     UPDATE trueup.scan SET compared_to = '', own_account =
         EXISTS (SELECT FROM trueup.scan_rows JOIN trueup.workspaces USING (customer_id))
         OR NOT EXISTS (SELECT FROM trueup.workspaces WHERE plan IS NOT NULL);
-END $$;
-
--- Confirms workspaces whose rows the caller holds, and which agree with a listing that began at `listed_at`. Returns
--- those that need a sync all the same, because a grace has ended or could only now be dated.
-CREATE OR REPLACE FUNCTION trueup.confirm(workspace_ids text[], listed_at timestamptz) RETURNS text[]
-LANGUAGE plpgsql SET jit = off AS $$
-DECLARE
-    changed text[];
-    in_arrears text[];
-BEGIN
-    WITH confirmed AS (
-        UPDATE trueup.workspaces AS w SET synced_at = listed_at, dates = coalesce(w.dates || listed.dates, listed.dates, w.dates)
-        FROM trueup.workspaces AS was, LATERAL (
-            SELECT jsonb_object_agg(subscription_id, dates) AS dates FROM trueup.scan_rows
-            WHERE customer_id = was.customer_id AND dates IS NOT NULL
-        ) AS listed
-        WHERE was.workspace_id = ANY (workspace_ids) AND w.workspace_id = was.workspace_id
-        RETURNING w.workspace_id, trueup.has_arrears(w.subscriptions) AS has_arrears, w.dates IS DISTINCT FROM was.dates
-            OR (was.plan IS NOT NULL AND was.synced_at <= (SELECT lapse_line FROM trueup.freshness)) AS has_changed
-    )
-    SELECT array_agg(workspace_id) FILTER (WHERE has_changed), array_agg(workspace_id) FILTER (WHERE has_arrears)
-    INTO changed, in_arrears FROM confirmed;
-    PERFORM trueup.announce(unnest(changed));
-    PERFORM trueup.stamp_arrears(subscriptions, subscriptions, dates) FROM trueup.workspaces
-    WHERE workspace_id = ANY (in_arrears);
-    RETURN ARRAY(SELECT workspace_id FROM trueup.needed_moves WHERE workspace_id = ANY (in_arrears));
-END $$;
-
--- Compares the next `cap` workspaces with a complete listing. One that agrees is confirmed, which moves its synced_at
--- and brings its dates up to date; one that differs is marked due, since a scan never writes a plan. Returns the totals
--- after the last step, else NULL.
-CREATE OR REPLACE FUNCTION trueup.compare_scan(token uuid, cap integer) RETURNS jsonb
-LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
-DECLARE
-    s trueup.scan;
-    last_customer text;
-    same text[];
-    other text[];
-BEGIN
-    PERFORM trueup.hold_timer('scan', token);
-    SELECT * INTO STRICT s FROM trueup.scan WHERE NOT EXISTS (SELECT FROM trueup.scan_ranges);
-    IF s.compared_to IS NULL THEN
-        PERFORM trueup.report_scan();
-        RETURN NULL;
-    END IF;
-
-    SELECT max(customer_id) INTO last_customer FROM (
-        SELECT customer_id FROM trueup.workspaces WHERE customer_id > s.compared_to ORDER BY customer_id LIMIT cap
-    ) AS step;
-    IF last_customer IS NULL THEN
-        DELETE FROM trueup.scan_rows;
-        DELETE FROM trueup.scan;
-        RETURN to_jsonb(s) - '{only_row,compared_to}'::text[];
-    END IF;
-
-    -- due_at is set throughout a claim, so this leaves out open claims as well as unfinished work. The scan lists no
-    -- canceled subscriptions, and ended ones never grant, so only the others are compared.
-    WITH idle AS MATERIALIZED (
-        SELECT workspace_id, customer_id, subscriptions FROM trueup.workspaces AS w
-        WHERE customer_id > s.compared_to AND customer_id <= last_customer
-            AND due_at IS NULL AND synced_at < s.started_at
-            AND NOT EXISTS (SELECT FROM trueup.inbox WHERE inbox.workspace_id = w.workspace_id)
-        FOR NO KEY UPDATE SKIP LOCKED
-    ), judged AS MATERIALIZED (
-        SELECT workspace_id, (
-            SELECT jsonb_object_agg(stored ->> 'id', stored) FROM jsonb_array_elements(subscriptions) AS stored
-            WHERE NOT trueup.has_ended(stored ->> 'status')
-        ) IS NOT DISTINCT FROM (
-            SELECT jsonb_object_agg(subscription_id, subscription) FROM trueup.scan_rows AS r
-            WHERE r.customer_id = idle.customer_id
-        ) AS matches
-        FROM idle
-    )
-    SELECT array_agg(workspace_id) FILTER (WHERE matches AND s.own_account),
-           array_agg(workspace_id) FILTER (WHERE NOT matches)
-    INTO same, other FROM judged;
-
-    PERFORM trueup.mark_due(other || trueup.confirm(same, s.started_at), 'scan', false);
-    DELETE FROM trueup.scan_rows WHERE customer_id > s.compared_to AND customer_id <= last_customer;
-    UPDATE trueup.scan SET
-        compared_to = last_customer,
-        confirmed = confirmed + coalesce(cardinality(same), 0),
-        different = different + coalesce(cardinality(other), 0);
-    RETURN NULL;
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.discard_scan(token uuid) RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$

@@ -57,7 +57,8 @@ CREATE OR REPLACE FUNCTION trueup.extend(until timestamptz, why text) RETURNS bi
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     INSERT INTO trueup.extensions (extended_until, reason) VALUES (until, why);
     UPDATE trueup.config SET extended_until = until RETURNING trueup.announce('');
-    SELECT count(*) FROM trueup.standing WHERE stored_plan IS NOT NULL AND needs_extension;
+    SELECT count(*) FROM trueup.payers_by_age('-infinity', (SELECT unextended_line FROM trueup.freshness)) AS p
+    WHERE (SELECT needs_extension FROM trueup.standing WHERE workspace_id = p.workspace_id);
 $$;
 
 -- A page of linked workspaces, or of stuck ones.

@@ -26,7 +26,7 @@ BEGIN
     );
     PERFORM set_config('trueup.pruning', 'on', true);
     FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.used_keys, trueup.grants, trueup.adjustments, trueup.history,
-        trueup.inbox, trueup.queue, trueup.moves, trueup.written_meanwhile, trueup.workspaces}'::regclass[]
+        trueup.inbox, trueup.queue, trueup.moves, trueup.written_meanwhile, trueup.unconfirmed, trueup.workspaces}'::regclass[]
     LOOP
         EXECUTE format('DELETE FROM %s WHERE workspace_id = $1', home) USING workspace;
         GET DIAGNOSTICS erased = ROW_COUNT;

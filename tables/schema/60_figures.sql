@@ -1,5 +1,79 @@
 -- The figures behind `trueup status` and the gauges.
 
+-- How near the payers are to lapsing.
+CREATE OR REPLACE FUNCTION trueup.lapse_figures() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    f trueup.freshness := (SELECT each FROM trueup.freshness AS each);
+    next_lapse timestamptz := greatest(now() + f.freshness, f.extended_until);
+    oldest timestamptz;
+    lapsed_count bigint := 0;
+    payer record;
+BEGIN
+    -- An override or a grant puts a lapse off, so the next is that of the oldest fresh payer, or of such a one before it.
+    FOR payer IN
+        SELECT p.synced_at, s.lapsed, s.needs_sync, s.lapses_at FROM trueup.payers_by_age('-infinity', 'infinity') AS p,
+            LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = p.workspace_id LIMIT 1) AS s
+    LOOP
+        oldest := least(oldest, payer.synced_at);
+        IF payer.lapsed THEN
+            lapsed_count := lapsed_count + 1;
+        ELSE
+            next_lapse := least(next_lapse, payer.lapses_at);
+            EXIT WHEN payer.needs_sync;
+        END IF;
+    END LOOP;
+    RETURN jsonb_build_object(
+        'freshness_seconds', date_part('epoch', f.freshness),
+        'freshness_extension_seconds', greatest(date_part('epoch', f.extended_until - now()), 0),
+        'oldest_paid_sync_age_seconds', coalesce(date_part('epoch', now() - oldest), 0),
+        'next_lapse_seconds', date_part('epoch', next_lapse - now()),
+        'lapsed_workspaces', lapsed_count,
+        'paid_workspaces_older_than', (
+            WITH old AS MATERIALIZED (SELECT synced_at FROM trueup.payers_by_age('-infinity', now() - interval '1 hour'))
+            SELECT jsonb_object_agg(hours, (SELECT count(*) FROM old WHERE synced_at <= now() - make_interval(hours => hours)))
+            FROM unnest(ARRAY[1, 6, 24, 48, 66, 72]) AS hours
+        )
+    );
+END $$;
+
+-- Who is waiting, stuck workspaces apart, and when each lane will be clear if the budget sets the pace. Work that a
+-- listing can cover costs at most two: the one under way, which began too early for it, and the next.
+CREATE OR REPLACE FUNCTION trueup.backlog_figures(rate float8) RETURNS jsonb LANGUAGE sql STABLE AS $$
+    WITH work AS (
+        SELECT priority, count(*), min(since) AS since, count(*) FILTER (WHERE coverable) AS coverable FROM (
+            SELECT priority, queued_at, coverable FROM trueup.queue
+            WHERE workspace_id NOT IN (SELECT workspace_id FROM trueup.workspaces WHERE failures >= trueup.stuck_after())
+                AND workspace_id NOT IN (SELECT workspace_id FROM trueup.inbox WHERE urgent)
+            UNION ALL
+            SELECT min(CASE WHEN urgent THEN {{URGENT}} WHEN event_id IS NOT NULL THEN {{EVENT}} ELSE {{PAID}} END),
+                   least(min(at), min(q.queued_at) FILTER (WHERE trueup.is_urgent(q.priority))), false
+            FROM trueup.inbox LEFT JOIN trueup.queue AS q USING (workspace_id) WHERE urgent OR q.priority IS NULL
+            GROUP BY workspace_id
+        ) AS waiting (priority, since, coverable)
+        GROUP BY 1
+    ), by_lane AS (
+        SELECT lane, first, coalesce(sum(count), 0) AS count, coalesce(sum(coverable), 0) AS coverable,
+               greatest(date_part('epoch', now() - min(since)), 0) AS age
+        FROM trueup.lanes LEFT JOIN work ON priority BETWEEN first AND last GROUP BY 1, 2
+    ), timed AS (
+        SELECT *, CASE WHEN count = 0 THEN 0 ELSE (
+            sum(count - coverable) OVER ahead + least(sum(coverable) OVER ahead, 2 * trueup.listing_cost())
+        ) / rate END AS clears_in
+        FROM by_lane WINDOW ahead AS (ORDER BY first)
+    ), in_two AS (
+        SELECT CASE WHEN trueup.is_asked_for(first::smallint) THEN 'urgent' ELSE 'background' END AS name,
+               sum(count) AS count, max(age) AS age
+        FROM by_lane GROUP BY 1 HAVING sum(count) > 0
+    )
+    SELECT jsonb_build_object(
+        'backlog_workspaces', jsonb_object_agg(lane, count),
+        'backlog_age_seconds', jsonb_object_agg(lane, age),
+        'backlog_clears_in_seconds', jsonb_object_agg(lane, clears_in),
+        'unfinished_workspaces', (SELECT coalesce(jsonb_object_agg(name, count), '{}') FROM in_two),
+        'oldest_unfinished_seconds', (SELECT coalesce(jsonb_object_agg(name, age), '{}') FROM in_two)
+    ) FROM timed
+$$;
+
 -- Reads only rows that need attention, through partial indexes.
 CREATE OR REPLACE FUNCTION trueup.current_figures() RETURNS jsonb
 LANGUAGE plpgsql STABLE SECURITY DEFINER
@@ -7,37 +81,8 @@ SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS 
 DECLARE
     c trueup.config := (SELECT config FROM trueup.config);
     b trueup.budget := (SELECT budget FROM trueup.budget);
-    lapse_line timestamptz := (SELECT f.lapse_line FROM trueup.freshness AS f);
-    next_payer record;
 BEGIN
-    SELECT synced_at, lapses_at INTO next_payer FROM trueup.standing
-    WHERE stored_plan IS NOT NULL AND synced_at > lapse_line AND needs_sync
-    ORDER BY synced_at LIMIT 1;
-    RETURN jsonb_build_object(
-        'freshness_seconds', date_part('epoch', c.freshness),
-        'freshness_extension_seconds', greatest(date_part('epoch', c.extended_until - now()), 0),
-        'oldest_paid_sync_age_seconds', (
-            SELECT coalesce(date_part('epoch', now() - min(synced_at)), 0) FROM trueup.workspaces WHERE plan IS NOT NULL
-        ),
-        'next_lapse_seconds', date_part('epoch', least(
-            greatest(now() + c.freshness, c.extended_until),
-            next_payer.lapses_at,
-            -- An override or a grant puts a lapse off, so the next may be that of such a payer with an older sync.
-            (
-                SELECT min(lapses_at) FROM trueup.standing
-                WHERE stored_plan IS NOT NULL AND NOT needs_sync AND synced_at < coalesce(next_payer.synced_at, 'infinity')
-            )
-        ) - now()),
-        'lapsed_workspaces', (
-            SELECT count(*) FROM trueup.standing WHERE stored_plan IS NOT NULL AND synced_at <= lapse_line AND lapsed
-        ),
-        'paid_workspaces_older_than', (
-            SELECT jsonb_object_agg(hours, (
-                SELECT count(*) FROM trueup.workspaces
-                WHERE plan IS NOT NULL AND synced_at <= now() - make_interval(hours => hours)
-            ))
-            FROM unnest(ARRAY[1, 6, 24, 48, 66, 72]) AS hours
-        ),
+    RETURN trueup.lapse_figures() || trueup.backlog_figures(b.rate * trueup.current_share(b)) || jsonb_build_object(
         'stuck_workspaces', (SELECT count(*) FROM trueup.workspaces WHERE failures >= trueup.stuck_after()),
         'failing_workspaces', (
             SELECT coalesce(jsonb_object_agg(error_kind, count), '{}')
@@ -61,23 +106,6 @@ BEGIN
         ),
         'broken_guards', (SELECT count(*) FROM trueup.broken_guards()),
         'workers_alive', trueup.workers_alive()
-    ) || (
-        SELECT jsonb_build_object(
-            'unfinished_workspaces', coalesce(jsonb_object_agg(priority, count), '{}'),
-            'oldest_unfinished_seconds', coalesce(jsonb_object_agg(priority, age), '{}')
-        )
-        FROM (
-            SELECT CASE WHEN urgent THEN 'urgent' ELSE 'background' END AS priority,
-                   count(DISTINCT workspace_id), greatest(date_part('epoch', now() - min(since)), 0) AS age
-            FROM (
-                SELECT workspace_id, trueup.is_urgent(q.priority) IS TRUE AS urgent, pending_since AS since
-                FROM trueup.workspaces LEFT JOIN trueup.queue AS q USING (workspace_id)
-                WHERE due_at IS NOT NULL AND failures < trueup.stuck_after()
-                UNION ALL
-                SELECT workspace_id, urgent, at FROM trueup.inbox
-            ) AS work
-            GROUP BY 1
-        ) AS priorities
     );
 END $$;
 

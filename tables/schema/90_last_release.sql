@@ -2,7 +2,7 @@
 -- with the type trueup.wakeup and the columns urgent, emit_at and emits of trueup.workspaces.
 --
 -- That release unpacks rows by position. It also calls these, which live in their own files while their shapes hold:
--- claim, sweep, prune, resolve_lookup, take_read, book_read, slow_down, cached_figures, the scan's functions,
+-- sweep, prune, resolve_lookup, claim_timer, book_read, slow_down, cached_figures, the scan's functions,
 -- set_override, derive and catalogue_lock. To change one's shape, give it a new name and keep the old here.
 
 -- It left work due with an emit_at and no row in the queue, and its `import` still does. Each tick queues some of
@@ -37,8 +37,20 @@ $$;
 
 CREATE OR REPLACE FUNCTION trueup.overdue(cap integer, background_window integer) RETURNS SETOF trueup.wakeup
 LANGUAGE sql AS $$
-    SELECT workspace_id, cause, trueup.is_urgent(priority), paid_synced_at, repeats + 1
+    SELECT workspace_id, cause, trueup.is_asked_for(priority), paid_synced_at, repeats + 1
     FROM trueup.tick(cap, background_window)
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.priority_of(urgent boolean) RETURNS smallint
+LANGUAGE sql IMMUTABLE RETURN CASE WHEN urgent THEN {{URGENT}} ELSE {{PAID}} END;
+
+CREATE OR REPLACE FUNCTION trueup.take_read(rate float8, urgent boolean) RETURNS float8
+LANGUAGE sql RETURN trueup.take_token(rate, trueup.priority_of(urgent));
+
+CREATE OR REPLACE FUNCTION trueup.claim(workspace_ids text[], as_urgent boolean, rate float8, lease interval)
+RETURNS TABLE (outcome text, wait float8, customer text, token uuid, expects_subscriptions boolean, event text)
+LANGUAGE sql AS $$
+    SELECT * FROM trueup.claim_syncs(workspace_ids, trueup.priority_of(as_urgent), rate, lease)
 $$;
 
 CREATE OR REPLACE FUNCTION trueup.finish(batch jsonb, stuck_retry interval)
@@ -85,6 +97,9 @@ CREATE OR REPLACE FUNCTION trueup.follow_catalogue(workspace_ids text[]) RETURNS
 $$;
 
 -- For a call that is under way when the migration commits. It goes on with its old text, which calls these.
+
+CREATE OR REPLACE FUNCTION trueup.budget_wait(b trueup.budget, urgent boolean) RETURNS float8
+LANGUAGE sql IMMUTABLE RETURN trueup.wait_for_token(b, trueup.priority_of(urgent));
 
 CREATE OR REPLACE FUNCTION trueup.wakeup_for(w trueup.workspaces) RETURNS trueup.wakeup LANGUAGE sql STABLE AS $$
     SELECT w.workspace_id, w.cause, trueup.is_urgent(priority), date_part('epoch', paid_synced_at), w.emits

@@ -3,22 +3,23 @@ from tables.queue import Priority, WakeUp
 
 
 def take_all(mailboxes):
-    return [wakeup.workspace_id for wakeup in mailboxes.take(True, 100) + mailboxes.take(False, 100)]
+    return [wakeup.workspace_id for lane in mailboxes.lanes() for wakeup in mailboxes.take(lane, 100)]
 
 
-def test_urgent_work_goes_first_then_links_then_those_nearest_to_lapsing():
+def test_urgent_work_goes_first_then_links_then_events_then_those_nearest_to_lapsing():
     mailboxes = Mailboxes()
     for wakeup in (
         WakeUp("unpaid", "sweep", Priority.UNPAID),
         WakeUp("recent", "sweep", Priority.PAID, 200),
         WakeUp("promoted", "sweep", Priority.PAID, 300),
         WakeUp("old", "sweep", Priority.PAID, 100),
+        WakeUp("renewed", "webhook", Priority.EVENT, 50),
         WakeUp("linked", "link", Priority.LINK),
         WakeUp("promoted", "webhook", Priority.URGENT, 300),
         WakeUp("promoted", "sweep", Priority.PAID, 300),
     ):
         mailboxes.post(wakeup)
-    assert take_all(mailboxes) == ["promoted", "linked", "old", "recent", "unpaid"]
+    assert take_all(mailboxes) == ["promoted", "linked", "renewed", "old", "recent", "unpaid"]
 
 
 def test_wake_ups_during_a_run_cause_one_more_after_it():

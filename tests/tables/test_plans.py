@@ -6,6 +6,7 @@ import pytest
 
 from billing.catalogue_file import parse_catalogue
 from tables import operators, plans, queue, sync
+from tables.queue import Priority
 from tests.harness import PAYING
 
 NOW = """
@@ -129,7 +130,7 @@ async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_m
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
 
     await holder.execute("COMMIT")
-    await queue.tick(stack.db, 10, 10)
+    await queue.tick(stack.db, 10, 10, {})
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
     moved = "SELECT array_agg(workspace_id ORDER BY workspace_id) FROM trueup.history WHERE cause = 'catalogue'"
     assert await stack.sql.fetchval(moved) == ["b", "c", "new"]
@@ -139,7 +140,7 @@ async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_m
 async def test_a_write_that_is_under_way_holds_the_switch_back(stack, pause):
     prepared, go = pause
     await stack.link("new")
-    (claim,) = await sync.claim(stack.db, ["new"], True, 1e6, 30)
+    (claim,) = await sync.claim(stack.db, ["new"], Priority.URGENT, 1e6, 30)
     result = {"workspace_id": "new", "customer_id": claim.customer_id, "token": claim.token}
     told = asyncio.Queue()
     applying = asyncio.create_task(stack.apply(WITHOUT_MONTHLY, force=True, tell=told.put_nowait))

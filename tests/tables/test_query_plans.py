@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 
 from tables.database import SQL
+from tables.queue import Priority
 
 SMALL, LARGE = 1000, 16_000
 # A quarter allows for a deeper index, and the constant for small tables that are read whole.
@@ -18,6 +19,7 @@ GROWTH, ALLOWANCE = 1.25, 40
 CALLS = 7
 
 HOUR, LEASE = timedelta(hours=1), timedelta(seconds=30)
+PERIODS = {"scan": 2700, "sweep": 60}
 DUE = [f"w{n}" for n in range(1, 6)]
 IDLE = [f"w{n}" for n in range(101, 106)]
 SUBSCRIPTION = {"status": "past_due", "created": 1, "items": [{"price": "price_team_monthly", "quantity": 1}]}
@@ -72,7 +74,7 @@ COUNTERS = """
 
 
 async def tick(sql):
-    assert len(await sql.fetch(SQL["tick"], 200, 40)) >= 15
+    assert len((await sql.fetchrow(SQL["tick"], 200, 40, PERIODS))["wakeups"]) >= 15
 
 
 async def sweep(sql):
@@ -80,7 +82,7 @@ async def sweep(sql):
 
 
 async def claim(sql):
-    claims = await sql.fetch(SQL["claim"], DUE, True, 1000, LEASE)
+    claims = await sql.fetch(SQL["claim"], DUE, Priority.URGENT, 1000, LEASE)
     assert [row["outcome"] for row in claims] == ["claimed"] * len(DUE)
     return claims
 

@@ -22,8 +22,12 @@ async def claim(stack, lease=30):
         "UPDATE trueup.workspaces SET paced_until = NULL, "
         "due_at = CASE WHEN due_at <= paced_until THEN now() ELSE due_at END WHERE workspace_id = 'w'"
     )
-    (claimed,) = await sync.claim(stack.db, ["w"], True, 1e6, lease)
+    (claimed,) = await sync.claim(stack.db, ["w"], Priority.URGENT, 1e6, lease)
     return claimed
+
+
+async def tick(stack, window):
+    return (await queue.tick(stack.db, 200, window, {})).wakeups
 
 
 async def give_back(stack, claimed, *, failed=False):
@@ -69,13 +73,13 @@ async def test_interrupted_work_keeps_its_place(stack, interruption):
     )
     await stack.sql.execute("UPDATE trueup.workspaces SET paced_until = NULL")
     assert await queue.sweep(stack.db, 3600, 3000) == 3000
-    assert [wakeup.workspace_id for wakeup in await queue.tick(stack.db, 200, 1)] == ["w"]
+    assert [wakeup.workspace_id for wakeup in await tick(stack, 1)] == ["w"]
 
     claimed = await claim(stack, lease=0 if interruption == "the lease ran out" else 30)
     if interruption != "the lease ran out":
         await give_back(stack, claimed, failed=interruption == "it failed")
         await stack.skip_the_wait("w")
-    assert [(each.workspace_id, each.priority) for each in await queue.tick(stack.db, 200, 1)] == [("w", Priority.PAID)]
+    assert [(each.workspace_id, each.priority) for each in await tick(stack, 1)] == [("w", Priority.PAID)]
 
 
 @pytest.mark.parametrize("poll", [request, relink])
@@ -109,7 +113,7 @@ async def test_news_gets_a_try_at_once_which_does_not_hurry_towards_stuck(stack,
 async def test_a_row_that_was_deleted_by_hand_is_not_woken(stack):
     await event(stack)
     await stack.sql.execute("DELETE FROM trueup.workspaces; UPDATE trueup.queue SET wake_at = now()")
-    assert await queue.tick(stack.db, 200, 40) == []
+    assert await tick(stack, 40) == []
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.queue") == 0
 
 
@@ -120,4 +124,4 @@ async def test_further_events_do_not_hide_that_nobody_answers(stack):
     for repeats in range(3):
         await stack.sql.execute("UPDATE trueup.queue SET wake_at = now()")
         await event(stack, head_start=600)
-        assert [wakeup.repeats for wakeup in await queue.tick(stack.db, 200, 40)] == [repeats]
+        assert [wakeup.repeats for wakeup in await tick(stack, 40)] == [repeats]

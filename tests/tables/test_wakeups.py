@@ -5,6 +5,7 @@ from uuid import uuid4
 import pytest
 
 from tables import events, sync
+from tables.queue import Priority
 from tests.harness import PAYING
 
 
@@ -34,7 +35,7 @@ async def test_a_burst_sends_one_wakeup_and_does_not_put_off_the_timer(stack):
 
 async def test_an_event_during_a_read_sends_none_and_still_voids_the_read(stack):
     await wakes(stack)
-    (claim,) = await sync.claim(stack.db, ["w"], True, 1e6, 600)
+    (claim,) = await sync.claim(stack.db, ["w"], Priority.URGENT, 1e6, 600)
     assert not await wakes(stack)
     (finished,) = await sync.finish(stack.db, [sync.Result("w", claim.customer_id, claim.token, [])], 3600)
     assert finished.outcome == "refused_revision"
@@ -56,9 +57,9 @@ async def test_work_that_nobody_has_in_hand_is_woken_again(stack, state):
     assert await wakes(stack)
 
 
-@pytest.mark.parametrize(("waiting", "urgent", "pause"), [(1, True, 0), (50, True, 0.8), (50, False, 0)])
-async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, urgent, pause):
+@pytest.mark.parametrize(("waiting", "lane", "pause"), [(1, "URGENT", 0), (50, "URGENT", 0.8), (50, "PAID", 0)])
+async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, lane, pause):
     await wakes(stack)
-    await sync.claim(stack.db, ["w", *map(str, range(1, waiting))], urgent, 1e6, 30)
+    await sync.claim(stack.db, ["w", *map(str, range(1, waiting))], Priority[lane], 1e6, 30)
     row = await stack.row("w")
     assert (row["paced_until"] - row["claimed_at"]).total_seconds() == pause

@@ -24,6 +24,13 @@ from trueup.cli.common import (
 )
 
 _STALLED_SECONDS = 300
+_BEHIND_SECONDS = 10
+_LANES = {
+    "urgent": "Changes and requests waiting",
+    "link": "New links waiting",
+    "event": "Other events waiting",
+    "background": "Background syncs waiting",
+}
 
 
 @click.command()
@@ -83,6 +90,8 @@ def _problems(report: Status) -> Iterator[str]:
         yield f"Reads are stopped since {moment(report.outage_since or report.now, report.now)}. {ERROR_ADVICE[kind]}"
     if (waited := f["oldest_unfinished_seconds"]["urgent"]) > _STALLED_SECONDS:
         yield f"A webhook or request has waited {span(waited)} for its sync."
+    if (clears_in := f["backlog_clears_in_seconds"]["urgent"]) > _STALLED_SECONDS:
+        yield f"Changes and requests need {span(clears_in)} to clear. Raise TRUEUP_STRIPE_RATE if Stripe allows it."
     if f["stuck_workspaces"]:
         yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
     if prices := report.unknown_prices:
@@ -93,7 +102,11 @@ def _problems(report: Status) -> Iterator[str]:
 
 
 def _notices(report: Status) -> Iterator[str]:
-    """Either may be meant, and nobody could acknowledge it, so they leave the exit status alone."""
+    """Each may be meant, or pass by itself, and nobody could acknowledge it. So they leave the exit status alone."""
+    f = report.figures
+    if (clears_in := max(f["backlog_clears_in_seconds"].values())) > _BEHIND_SECONDS:
+        waiting = sum(f["backlog_workspaces"].values())
+        yield f"Workspaces waiting for a sync: {waiting:,}, clear in about {span(clears_in)}."
     if hidden := report.hidden_purchases:
         yield f"Overrides that hide a higher purchase: {len(hidden):,}. `trueup grant-plan` would not."
     if doubles := report.double_payers:
@@ -119,9 +132,11 @@ def _customers(report: Status) -> Iterator[tuple[str, str]]:
 
 def _work(report: Status) -> Iterator[tuple[str, str]]:
     f = report.figures
-    for priority, name in (("urgent", "Webhooks and requests waiting"), ("background", "Background syncs waiting")):
-        count, oldest = f["unfinished_workspaces"][priority], f["oldest_unfinished_seconds"][priority]
-        yield name, f"{count:,}, the oldest for {span(oldest)}" if count else "0"
+    for lane, name in _LANES.items():
+        count, age, clears_in = (
+            f[f"backlog_{figure}"][lane] for figure in ("workspaces", "age_seconds", "clears_in_seconds")
+        )
+        yield name, f"{count:,}, the oldest for {span(age)}; clear in about {span(clears_in)}" if count else "0"
     failing = ", ".join(f"{count:,} {kind}" for kind, count in f["failing_workspaces"].items() if count)
     yield "Failing", f"{failing}; {f['stuck_workspaces']:,} stuck" if failing else "0"
     yield "Stripe budget", "{current:.1f} of {configured:g} requests a second".format(**f["stripe_budget"])

@@ -187,7 +187,10 @@ class _Story:
         await self._show(workspace, "team", "subscribed")
 
     async def _age(self, workspace: str, hours: int) -> None:
-        query = "UPDATE trueup.workspaces SET synced_at = synced_at - $2::interval WHERE workspace_id = $1"
+        query = """
+            WITH unlisted AS (INSERT INTO trueup.unconfirmed VALUES ($1, '-infinity') ON CONFLICT DO NOTHING)
+            UPDATE trueup.workspaces SET synced_at = synced_at - $2::interval WHERE workspace_id = $1
+        """
         await self._pool.execute(query, workspace, timedelta(hours=hours))
 
     async def _exports(self) -> int:
