@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import bulk, machine, quotas, reads, report, scale, upgrade
+from benchmarks import bulk, machine, quotas, reads, report, scale, upgrade, wave
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -59,7 +59,7 @@ def _bench_room(*, kafka: bool, peers: list[str]) -> Iterator[tuple[Path, Kafka 
 
 @click.group(invoke_without_command=True)
 @_choice_of("--systems", SYSTEMS)
-@_choice_of("--loads", LOADS)
+@_choice_of("--loads", [*LOADS, "wave"])
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--slow-rounds", type=click.IntRange(1), default=1, show_default=True, help="Those of dj-stripe.")
 @click.option(
@@ -77,18 +77,35 @@ def main(
         for name, load in LOADS.items()
         if name in loads and set(load.systems) & set(systems)
     }
-    if not chosen:
+    waves = [
+        wave.Wave(name, max(round(wave.RENEWALS * size), 100))
+        for name in ("trueup", wave.PEER)
+        if name in systems and "wave" in loads
+    ]
+    if not chosen and not waves:
         raise click.UsageError("None of these systems takes part in these loads. Choose others.")
-    used = {name for load in chosen.values() for name in load.systems if name in systems}
+    used = {name for load in chosen.values() for name in load.systems if name in systems} | {w.system for w in waves}
     peers = [SyncEngine.version()] if any(name.startswith("sync-engine") for name in used) else []
     peers += [DjStripe.version()] if "dj-stripe" in used else []
     with _bench_room(kafka=bool(used & KAFKA_WORKERS.keys()), peers=peers) as (folder, kafka):
+        if waves:
+            _print_waves(folder, kafka, waves, rounds)
         results = uvloop.run(_print_loads(Bench(folder, kafka, chosen, used), chosen, rounds, slow_rounds))
     if size == 1:
         click.echo(report.targets(results))
     ours = [r for load in results.values() for name in load if name.startswith("trueup") for r in load[name]]
-    if wrong := sum(result.wrong for result in ours):
+    _insist_on_no(sum(result.wrong for result in ours))
+
+
+def _insist_on_no(wrong: int) -> None:
+    if wrong:
         raise click.ClickException(f"trueup left {wrong} rows wrong. That is a bug, and the figures above are void.")
+
+
+def _print_waves(folder: Path, kafka: Kafka | None, waves: list[wave.Wave], rounds: int) -> None:
+    results = {each: [uvloop.run(wave.measure(folder, kafka, each, seed)) for seed in range(rounds)] for each in waves}
+    click.echo(wave.section(results))
+    _insist_on_no(sum(result.wrong for each in waves if each.system != wave.PEER for result in results[each]))
 
 
 async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_rounds: int) -> dict[str, Rounds]:
@@ -97,6 +114,28 @@ async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_r
         results[name] = measured
         click.echo(report.load_section(loads[name], measured))
     return results
+
+
+@main.command("wave")
+@click.option(
+    "--renewals",
+    "sizes",
+    type=click.IntRange(100),
+    multiple=True,
+    default=(10_000, wave.RENEWALS),
+    show_default=True,
+    help="Once for each size.",
+)
+@click.option("--slow-pages", is_flag=True, help=f"A page of 100 takes {wave.SLOW_PAGE_SECONDS:g} s.")
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--kafka/--in-process", default=True, help="The worker's transport.")
+def in_a_wave(sizes: tuple[int, ...], slow_pages: bool, rounds: int, kafka: bool) -> None:
+    """Measure trueup alone in waves of renewals."""
+    waves = [wave.Wave("trueup", size) for size in sorted(set(sizes))]
+    if slow_pages:
+        waves = [replace(each, page_seconds=wave.SLOW_PAGE_SECONDS) for each in waves]
+    with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
+        _print_waves(folder, broker, waves, rounds)
 
 
 _sizes_option = click.option(
@@ -114,10 +153,14 @@ _sizes_option = click.option(
 @_sizes_option
 @click.option("--import-rows", type=click.IntRange(1), default=scale.IMPORT_ROWS, show_default=True)
 @click.option("--kafka/--in-process", default=True, help="The worker's transport.")
-def at_scale(sizes: tuple[int, ...], import_rows: int, kafka: bool) -> None:
+@click.option("--idle-seconds", type=click.FloatRange(0.1), default=20.0, show_default=True)
+def at_scale(sizes: tuple[int, ...], import_rows: int, idle_seconds: float, kafka: bool) -> None:
     """Measure trueup alone on large accounts."""
     with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
-        results = {size: uvloop.run(scale.measure(folder, broker, size, import_rows)) for size in sorted(set(sizes))}
+        results = {
+            size: uvloop.run(scale.measure(folder, broker, size, import_rows, idle_seconds))
+            for size in sorted(set(sizes))
+        }
     click.echo(scale.section(results, import_rows))
 
 

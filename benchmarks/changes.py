@@ -60,6 +60,12 @@ class Changes:
             changes.append(Change(subscription, terms, self._request(self._sandbox.webhooks.body(event))))
         return changes
 
+    def latest(self, subscription: str, *, thin: bool = False) -> Change:
+        """A subscription as it now is in the sandbox's account, with the webhook of the account's last event."""
+        account = self._sandbox.account
+        record = account.subscriptions.get(subscription)
+        return Change(record, record.terms, self._request(self._sandbox.webhooks.body(account.events[-1], thin)))
+
     def _request(self, body: bytes) -> bytes:
         head = (
             f"POST {self._url.path} HTTP/1.1\r\nHost: {self._url.netloc}\r\n"

@@ -10,6 +10,10 @@ from billing.errors import TrueupError
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 
 
+class RefusedError(TrueupError):
+    pass
+
+
 class Client:
     """Keeps connections alive, and opens one whenever all are busy."""
 
@@ -30,13 +34,13 @@ class Client:
             reader, writer = self._idle.pop() if self._idle else await self._connect()
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
-            if head[9:10] != b"2":
-                raise TrueupError(f"A webhook was answered with {head.splitlines()[0].decode()}.")
             length = _LENGTH.search(head)
             await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"0\r\n\r\n"))
         except (OSError, asyncio.IncompleteReadError) as error:
             raise TrueupError(f"A webhook got no answer: {error}.") from error
         self._idle.append((reader, writer))
+        if head[9:10] != b"2":
+            raise RefusedError(f"A webhook was answered with {head.splitlines()[0].decode()}.")
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         reader, writer = await asyncio.open_connection(self._url.hostname, self._url.port)

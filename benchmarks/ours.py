@@ -22,6 +22,7 @@ class Trueup(System):
         WHERE w.customer_id = ANY ($2) AND e.subscription_id = ANY ($1)
             AND e.effective_plan = CASE e.status WHEN 'active' THEN 'team' ELSE 'free' END
     """
+    PERIOD_ENDS = "SELECT subscription_id, date_part('epoch', period_end) FROM trueup.entitlement_details"
 
     def __init__(self, folder: Path, customers: int, kafka: Kafka | None, workers: int = 1, **settings: object) -> None:
         super().__init__(folder, customers)
@@ -35,6 +36,11 @@ class Trueup(System):
             "SELECT trueup.link_customer('workspace_' || n, 'cus_seed_' || n) FROM generate_series(0, $1 - 1) AS n",
             self.customers,
         )
+        await self.launch()
+        await self.until(self.has_scanned, "the first account scan")
+        await self.until(self.is_idle, "the first syncs")
+
+    async def launch(self) -> None:
         roles = ["gateway", *["worker"] * self._workers] if self._kafka else ["run"]
         first, *workers = services = [self.spawn(role) for role in roles]
         self.webhook_url = first.webhook_url
@@ -48,8 +54,6 @@ class Trueup(System):
 
         if self._kafka:
             await self.until(on_kafka, "the workers to share the topic")
-        await self.until(self.has_scanned, "the first account scan")
-        await self.until(self.is_idle, "the first syncs")
 
     async def install(self) -> None:
         await install_example({"DATABASE_URL": self.postgres.url})

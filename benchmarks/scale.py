@@ -48,6 +48,8 @@ class Figures:
     scrape_ms: float
     scan_reads_per_100: float
     scan_seconds: float
+    quiet_scan_bytes: float
+    idle_transactions: float
     worker_megabytes: float
     import_seconds: float
 
@@ -79,7 +81,7 @@ class Filled(Trueup):
         await self.sql.execute("VACUUM ANALYZE")
 
 
-async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int) -> Figures:
+async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int, idle_seconds: float) -> Figures:
     def say(step: str) -> None:
         click.echo(f"{size:,} workspaces: {step}...", err=True)
 
@@ -102,6 +104,9 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         say("account scan")
         worker, scan_seconds = await _scan(system, chance)
         reads = system.reads
+        say("a scan that finds nothing")
+        quiet_scan_bytes = await _quiet_scan_bytes(system)
+        idle_transactions = await _transactions_a_second(sql, idle_seconds)
         recount = await _scrape_ms(system, worker, expired=["figures", "totals"])
         scrape = await _scrape_ms(system, worker, expired=["figures"])
         peak = machine.peak_megabytes(worker.pid)
@@ -122,6 +127,8 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         scrape_ms=scrape,
         scan_reads_per_100=reads / size * 100,
         scan_seconds=scan_seconds,
+        quiet_scan_bytes=quiet_scan_bytes / size,
+        idle_transactions=idle_transactions,
         worker_megabytes=peak,
         import_seconds=import_seconds,
     )
@@ -204,6 +211,29 @@ async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
     return worker, (ended - began).total_seconds()
 
 
+async def _quiet_scan_bytes(system: Trueup) -> int:
+    """All WAL that the server writes meanwhile. It follows a checkpoint, so each page touched is written whole."""
+    sql = system.sql
+    await sql.execute("VACUUM")
+    await sql.execute("CHECKPOINT")
+    before = await sql.fetchval("SELECT pg_current_wal_insert_lsn()")
+    await sql.execute("UPDATE trueup.timers SET started_at = NULL, succeeded_at = NULL WHERE name = 'scan'")
+    await system.until(system.has_scanned, "the second scan", every=0.25, timeout=120 + system.customers / 500)
+    confirmed = await sql.fetchval("SELECT (state -> 'confirmed')::bigint FROM trueup.timers WHERE name = 'scan'")
+    check(confirmed == system.customers, f"The second scan confirmed {confirmed} workspaces")
+    return int(await sql.fetchval("SELECT pg_current_wal_insert_lsn()") - before)
+
+
+async def _transactions_a_second(sql: asyncpg.Connection, seconds: float) -> float:
+    """By the server's own count, which may lag, so an equal wait comes first."""
+    counts = []
+    for _ in range(2):
+        await asyncio.sleep(seconds)
+        query = "SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()"
+        counts.append(await sql.fetchval(query))
+    return float(counts[1] - counts[0]) / seconds
+
+
 async def _scrape_ms(system: Trueup, worker: Service, expired: list[str]) -> float:
     times = []
     for _ in range(9):
@@ -262,6 +292,8 @@ def section(results: dict[int, Figures], import_rows: int) -> str:
         row("Metrics scrape that recounts all workspaces, ms", "recount_ms"),
         row("Account scan, reads per 100 subscriptions", "scan_reads_per_100", "about 1", under=1.2),
         row("Account scan, s", "scan_seconds", "linear", factor=growth * _SLACK),
+        row("WAL of a scan that finds nothing, bytes a workspace", "quiet_scan_bytes", "under 300", under=300),
+        row("An idle worker's transactions a second", "idle_transactions", "under 5", under=5),
         row("Worker's peak memory, MB", "worker_megabytes", "under 300", under=300),
         row(
             f"Import of {import_rows:,} rows, s",

@@ -22,6 +22,8 @@ from trueup.sandbox import Sandbox
 class System(ABC):
     # Gives id, status and quantity for the subscriptions in $1, whose customers are in $2.
     ROWS: str
+    # Gives each subscription's id and the end of its period, as a Unix time.
+    PERIOD_ENDS: str
     webhook_url: str
 
     def __init__(self, folder: Path, customers: int) -> None:
@@ -69,10 +71,11 @@ class System(ABC):
     def reads(self) -> int:
         return self.sandbox.request_counts.total()
 
-    async def unwritten(self, changes: Iterable[Change]) -> list[Change]:
+    async def unwritten(self, changes: Iterable[Change], sql: asyncpg.Pool | None = None) -> list[Change]:
         """Of each subscription's last change, those that its row does not show."""
         last = {change.subscription.id: change for change in changes}
-        rows = await self.sql.fetch(self.ROWS, list(last), [change.subscription.customer for change in last.values()])
+        customers = [change.subscription.customer for change in last.values()]
+        rows = await (sql or self.sql).fetch(self.ROWS, list(last), customers)
         stored = {row["id"]: (row["status"], row["quantity"]) for row in rows}
         return [change for subscription, change in last.items() if stored.get(subscription) != change.row]
 

@@ -29,6 +29,7 @@ class SyncEngine(System):
         FROM stripe.subscriptions AS s JOIN stripe.subscription_items AS i ON i.subscription = s.id
         WHERE s.id = ANY ($1) AND s.customer = ANY ($2)
     """
+    PERIOD_ENDS = "SELECT subscription, current_period_end FROM stripe.subscription_items"
 
     def __init__(self, folder: Path, customers: int, refetch: bool) -> None:
         super().__init__(folder, customers)

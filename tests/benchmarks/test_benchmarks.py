@@ -76,11 +76,17 @@ def test_the_bulk_run_judges_only_the_stated_size():
 
 
 def test_the_scale_run_counts_the_reads_of_a_scan():
-    [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--in-process")
+    [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--idle-seconds=0.1", "--in-process")
 
     # Ten pages, twenty cancellations and a poll of the event list.
     assert 3 <= float(rows["Account scan, reads per 100 subscriptions"]["1,000 workspaces"]) <= 3.5
     assert rows["Timer tick, ms"]["Verdict"] == "needs two sizes, far apart"
+
+
+def test_a_wave_leaves_no_wrong_row_and_costs_less_than_a_read_an_event():
+    rows, *_ = bench("wave", "--renewals=1000", "--rounds=1", "--in-process")
+    assert rows["trueup, 1,000"]["Wrong rows"] == "0"
+    assert float(rows["trueup, 1,000"]["Reads an event"]) < 1
 
 
 async def test_only_a_written_row_counts(tmp_path):

@@ -133,6 +133,12 @@ async def test_the_answer_is_computed_half_way_through_the_latency(sb, api):
     assert time.time() - request.answered_from >= 0.045
 
 
+async def test_a_list_takes_longer_for_each_object_in_it(sb, api):
+    sb.faults.page_latency = 10
+    await status_of(api)
+    assert time.time() - sb.requests[0].answered_from >= 0.09
+
+
 async def test_control_routes(sb, api, control):
     assert await control("POST", "seed", count=3, prefix="x") == (200, {"ok": True})
     assert await status_of(api, "cus_x_2") == "active"

@@ -122,6 +122,7 @@ class Faults:
             fault.clear()
         self.failures, self.garbles, self.stalls = [], [], []
         self.latency = 0.0
+        self.page_latency = 0.0  # Added for a list of 100 objects, and in proportion for a shorter one.
         self.rate_limit: int | None = None
         self.items_page = 10
         self.event_list_delay = 0.0

@@ -110,7 +110,7 @@ class Sandbox:
         admitted = not reading or faults.admit(endpoint)
 
         # The answer is computed half-way through the latency, so the account can change on either side of it.
-        one_way = faults.latency / 2 if reading else 0.0
+        one_way = way_back = faults.latency / 2 if reading else 0.0
         if one_way:
             await asyncio.sleep(one_way)
         try:
@@ -119,7 +119,10 @@ class Sandbox:
                 raise errors.rate_limited()
             if reading and (failure := first_claim(faults.failures, request)):
                 raise errors.for_status(failure.status)
-            response = _answer(ENDPOINTS[endpoint](Call(account, faults, params, object_id)), request.request_id)
+            answer = ENDPOINTS[endpoint](Call(account, faults, params, object_id))
+            if isinstance(listed := answer.get("data"), list):
+                way_back += faults.page_latency * len(listed) / 100
+            response = _answer(answer, request.request_id)
         except ApiError as error:
             response = _refusal(error, request.request_id)
         request.answered_from, request.status = time.time(), response.status
@@ -130,8 +133,8 @@ class Sandbox:
         garble = first_claim(faults.garbles, request) if response.status == 200 else None
         if stall := first_claim(faults.stalls, request):
             await stall.hold()
-        if one_way:
-            await asyncio.sleep(one_way)
+        if way_back:
+            await asyncio.sleep(way_back)
         return _garbled(http, response, garble.kind) if garble else response
 
     def _authorize(self, key: str, endpoint: str, request: Request) -> Account:

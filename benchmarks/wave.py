@@ -1,0 +1,240 @@
+"""A wave of renewals at default settings, against a Stripe that enforces its rate limit."""
+
+import asyncio
+import contextlib
+import gc
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+import click
+
+from benchmarks import machine
+from benchmarks.changes import Change, Changes
+from benchmarks.client import Client, RefusedError
+from benchmarks.loads import STRIPE_LATENCY
+from benchmarks.ours import LIFTED_BUDGET
+from benchmarks.peers import SyncEngine
+from benchmarks.probes import KINDS, THIN, Probes
+from benchmarks.report import number, percentile, spread, table, verdict
+from benchmarks.scale import Filled
+from benchmarks.speed import SYSTEMS
+from benchmarks.system import System
+from trueup.local.kafka import Kafka
+from trueup.sandbox import periods
+
+RENEWALS = 20_000
+SLOW_PAGE_SECONDS = 2.0
+PEER = "sync-engine-refetch"
+
+_RATE_LIMIT = 25
+_CONNECTIONS = 32
+_SILENT_CHANGES = 20
+# The limit sets the peer's pace, whatever the size, and the whole wave would take it a quarter of an hour.
+_PEERS_RENEWALS = 1000
+# By size: applied a second.
+_TARGETS = {10_000: 200, 20_000: 400}
+_MOST_READS = 0.1
+_PROBE_SECONDS = 1
+_MEGABYTES = 300
+
+_WAITING_SINCE = """
+    SELECT EXISTS (SELECT FROM trueup.queue WHERE queued_at <= $1) OR EXISTS (SELECT FROM trueup.inbox WHERE at <= $1)
+"""
+
+
+@dataclass(frozen=True)
+class Wave:
+    system: str
+    renewals: int
+    page_seconds: float = STRIPE_LATENCY
+
+
+@dataclass
+class Figures:
+    renewals: int
+    seconds: float
+    reads: int
+    refused_reads: int
+    wrong: int  # Rows without the new period, silent changes not found, and probes never served.
+    megabytes: float = 0
+    waits: dict[str, list[float]] = field(default_factory=dict)
+
+
+class Renewing(Filled):
+    """After its first scan, with a gateway and a worker at default settings."""
+
+    async def start(self) -> None:
+        await super().start()
+        await self.sql.execute(
+            "INSERT INTO trueup.subscription_owners SELECT subscription_id, customer_id FROM trueup.workspaces"
+        )
+        await Probes.prepare(self)
+        defaults, self.settings = self.settings, self.settings | LIFTED_BUDGET
+        worker = self.spawn("worker")
+        await self.until(self.has_scanned, "the first account scan", every=0.25, timeout=120 + self.customers / 500)
+        await self.until(self.is_idle, "the first syncs")
+        await asyncio.to_thread(worker.stop)
+        self.processes.remove(worker)
+        self.settings = defaults
+        await self.sql.execute("VACUUM ANALYZE")
+        await self.launch()
+
+
+class _Renewals:
+    """Each is made as it is sent. Some are changed again, quietly, while their webhook is on its way."""
+
+    def __init__(self, system: System, count: int, silent: int, chance: random.Random) -> None:
+        self.acknowledged: list[str] = []  # Subscriptions, apart from those with a silent change.
+        self.silent: list[Change] = []
+        self._system = system
+        self._changes = Changes(system.sandbox, system.webhook_url)
+        self._order = chance.sample(range(system.customers), count)
+        self._to_change = set(chance.sample(self._order, silent))
+
+    async def send(self) -> None:
+        remaining = iter(self._order)
+        with Client(self._system.webhook_url) as client:
+            await asyncio.gather(*(self._send_each(client, remaining) for _ in range(_CONNECTIONS)))
+
+    async def _send_each(self, client: Client, remaining: Iterator[int]) -> None:
+        account = self._system.sandbox.account
+        for each in remaining:
+            subscription = f"sub_seed_{each}"
+            account.renew_subscription(subscription)
+            request = self._changes.latest(subscription).request
+            if each in self._to_change:
+                with account.quietly():
+                    account.update_subscription(subscription, status="canceled" if each % 2 else None, quantity=2)
+                self.silent.append(self._changes.latest(subscription))
+            while True:
+                # Stripe would send it again much later. At once is kinder to whoever refused it.
+                with contextlib.suppress(RefusedError):
+                    await client.post(request)
+                    break
+            if each not in self._to_change:
+                self.acknowledged.append(subscription)
+
+    async def wrong(self, but_for: set[str]) -> int:
+        account = self._system.sandbox.account
+        stored = {row[0]: row[1] for row in await self._system.sql.fetch(self._system.PERIOD_ENDS)}
+        return len(await self._system.unwritten(self.silent)) + sum(
+            stored.get(each) != periods.period_end(account.subscriptions.get(each), account.now())
+            for each in self.acknowledged
+            if each not in but_for
+        )
+
+
+async def measure(folder: Path, kafka: Kafka | None, wave: Wave, seed: int) -> Figures:
+    folder /= f"wave-{wave.system}-{wave.renewals}-{wave.page_seconds:g}-{seed}"
+    chance = random.Random(seed)
+    if wave.system == PEER:
+        wave = replace(wave, renewals=min(wave.renewals, _PEERS_RENEWALS))
+        async with SyncEngine(folder, wave.renewals, refetch=True) as peer:
+            began = _begin(peer, wave)
+            renewals = _Renewals(peer, wave.renewals, 0, chance)
+            async with asyncio.timeout(60 + wave.renewals / 5):
+                await renewals.send()
+            return await _figures(peer, wave, began, renewals, set())
+
+    async with Renewing(folder, wave.renewals, kafka) as system:
+        renewals = _Renewals(system, wave.renewals, _SILENT_CHANGES, chance)
+        began = _begin(system, wave)
+        async with Probes(system, renewals.acknowledged, chance) as probes:
+            async with asyncio.timeout(60 + wave.renewals / 50):
+                await renewals.send()
+            sent_at = await system.sql.fetchval("SELECT now()")
+
+            async def is_cleared() -> bool:
+                return not await system.sql.fetchval(_WAITING_SINCE, sent_at)
+
+            await system.until(is_cleared, "the wave to clear", every=0.25, timeout=120 + wave.renewals / 10)
+            probes.stop()
+            figures = await _figures(system, wave, began, renewals, probes.subscriptions)
+        figures.waits, figures.wrong = probes.waits, figures.wrong + probes.unserved
+        figures.megabytes = machine.peak_megabytes(system.processes[-1].pid)
+        return figures
+
+
+def _begin(system: System, wave: Wave) -> float:
+    faults = system.sandbox.faults
+    faults.latency, faults.page_latency = STRIPE_LATENCY, wave.page_seconds - STRIPE_LATENCY
+    faults.rate_limit = _RATE_LIMIT
+    system.sandbox.request_counts.clear()
+    gc.collect()
+    gc.freeze()
+    return time.perf_counter()
+
+
+async def _figures(system: System, wave: Wave, began: float, renewals: _Renewals, probed: set[str]) -> Figures:
+    seconds, reads = time.perf_counter() - began, system.reads
+    refused = sum(count for (_, status), count in system.sandbox.request_counts.items() if status == 429)
+    figures = Figures(wave.renewals, seconds, reads - refused, refused, await renewals.wrong(probed))
+    gc.unfreeze()
+    click.echo(
+        f"  {SYSTEMS[wave.system]}, {wave.renewals:,} renewals: {seconds:.1f} s, {figures.wrong} wrong", err=True
+    )
+    return figures
+
+
+def section(results: dict[Wave, list[Figures]]) -> str:
+    header = ["Renewals", "Seconds", "Applied a second", "Reads an event", "Refused reads", "Wrong rows", "Peak MB"]
+    rows = [
+        [
+            _title(wave),
+            f"{rounds[0].renewals:,}",
+            number(median(r.seconds for r in rounds)),
+            spread(r.renewals / r.seconds for r in rounds),
+            f"{median(r.reads / r.renewals for r in rounds):.3f}",
+            sum(r.refused_reads for r in rounds),
+            sum(r.wrong for r in rounds),
+            number(max(r.megabytes for r in rounds)) if rounds[0].megabytes else "",
+        ]
+        for wave, rounds in results.items()
+    ]
+    ours = {wave: rounds for wave, rounds in results.items() if wave.system != PEER}
+    waits = [[kind, *(_percentiles(_waits(rounds, [kind])) for rounds in ours.values())] for kind in KINDS]
+    return "\n".join(
+        [
+            f"### A wave of renewals\n\nDefault settings. Stripe is {STRIPE_LATENCY * 1000:g} ms away and allows "
+            f"{_RATE_LIMIT} reads a second.\n",
+            table(["Wave", *header], rows),
+            *([table(["Meanwhile: p50 / p99, ms (count)", *map(_title, ours)], waits), _targets(ours)] if ours else []),
+        ]
+    )
+
+
+def _targets(results: dict[Wave, list[Figures]]) -> str:
+    rows = []
+    for wave, rounds in results.items():
+        rate, reads = median(r.renewals / r.seconds for r in rounds), median(r.reads / r.renewals for r in rounds)
+        p99 = percentile(_waits(rounds, [kind for kind in KINDS if kind != THIN]), 0.99)
+        peak = max(r.megabytes for r in rounds)
+        judged = [
+            ("waits but thin events', p99, s", number(p99), f"at most {_PROBE_SECONDS}", p99 <= _PROBE_SECONDS),
+            ("worker's peak MB", number(peak), f"under {_MEGABYTES}", peak < _MEGABYTES),
+        ]
+        if wave.page_seconds == STRIPE_LATENCY and (target := _TARGETS.get(wave.renewals)):
+            judged.append(("applied a second", number(rate), f"at least {target}", rate >= target))
+        if wave.renewals >= RENEWALS:
+            judged.append(("reads an event", f"{reads:.3f}", f"at most {_MOST_READS}", reads <= _MOST_READS))
+        right = not any(r.wrong for r in rounds)
+        rows += [[f"{_title(wave)}: {what}", got, target, verdict(met and right)] for what, got, target, met in judged]
+    return table(["Measure", "Result", "Target", "Verdict"], rows)
+
+
+def _title(wave: Wave) -> str:
+    slow = f", {wave.page_seconds:g} s a page" if wave.page_seconds != STRIPE_LATENCY else ""
+    return SYSTEMS[PEER] if wave.system == PEER else f"trueup, {wave.renewals:,}{slow}"
+
+
+def _waits(rounds: list[Figures], kinds: list[str]) -> list[float]:
+    return [seconds for result in rounds for kind in kinds for seconds in result.waits[kind]]
+
+
+def _percentiles(waits: list[float]) -> str:
+    shown = " / ".join(number(percentile(waits, share) * 1000) for share in (0.5, 0.99))
+    return f"{shown} ({len(waits)})" if waits else ""
