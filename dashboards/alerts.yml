@@ -23,12 +23,17 @@ groups:
 
       - alert: TrueupWorkStalled
         # One failing workspace is stuck, and so out of these figures, before the threshold and the wait have passed.
-        # Background work may queue for hours after an import, so it is stalled only if no sync lands.
+        # A wave of events or an import may queue for hours. So events are stalled if they stay although they should
+        # clear in a minute, and any work is if no sync lands.
         expr: |
-          max(trueup_oldest_unfinished_seconds{job="trueup", priority="urgent"}) > 300
+          max(trueup_backlog_age_seconds{job="trueup", priority="urgent"}) > 300
           or (
-            max(trueup_oldest_unfinished_seconds{job="trueup", priority="background"}) > 900
+            max(trueup_backlog_age_seconds{job="trueup", priority="event"}) > 300
+            unless max(trueup_backlog_clears_in_seconds{job="trueup", priority="event"}) > 60
+          ) or (
+            max(trueup_backlog_age_seconds{job="trueup"}) > 900
             unless sum(increase(trueup_syncs_total{job="trueup", outcome=~"changed|unchanged"}[15m])) > 0
+            unless sum(increase(trueup_scanned_workspaces_total{job="trueup", outcome="stood_in"}[15m])) > 0
           )
         for: 5m
         labels: { severity: page }
@@ -98,6 +103,14 @@ groups:
         annotations:
           summary: A paid workspace was last synced {{ $value | humanizeDuration }} ago.
           runbook_url: docs/runbook.md#trueupsynclagging
+
+      - alert: TrueupBacklog
+        expr: max by (priority) (trueup_backlog_clears_in_seconds{job="trueup"}) > 3600
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: The {{ $labels.priority }} backlog needs {{ $value | humanizeDuration }} to clear.
+          runbook_url: docs/runbook.md#trueupbacklog
 
       - alert: TrueupStuckWorkspaces
         expr: max(trueup_stuck_workspaces{job="trueup"}) > 0

@@ -39,7 +39,8 @@ def _impact() -> list[Panel]:
         ),
         number(
             "Webhook to row, p99",
-            "From a webhook's arrival to its stored row, over the last 15 minutes. It counts finished work only.",
+            "From a webhook's arrival to its stored row, over the last 15 minutes. It counts finished work only, and "
+            "none that a scan stood in for.",
             quantile("webhook_to_row_seconds", 0.99, "15m"),
             "s",
             above(5, 60),
@@ -47,8 +48,9 @@ def _impact() -> list[Panel]:
         ),
         number(
             "Oldest urgent work",
-            "How long the oldest webhook or `request_sync` has waited for its sync. Stuck workspaces are left out.",
-            figure("oldest_unfinished_seconds", 'priority="urgent"'),
+            "How long the oldest change or `request_sync` has waited for its sync. Renewals and stuck workspaces are "
+            "left out.",
+            figure("backlog_age_seconds", 'priority="urgent"'),
             "s",
             above(60, 300),
         ),
@@ -108,9 +110,9 @@ def _delays() -> list[Panel]:
         ),
         chart(
             "Oldest unfinished work",
-            "Urgent work is webhooks and requests, and pages past the dashes. Background work is sweeps, scans and "
-            "new links, and may wait long behind the read budget.",
-            {"{{priority}}": figure("oldest_unfinished_seconds", by="priority")},
+            "Urgent work is changes and requests, and pages past the dashes. New links, other events such as "
+            "renewals, and background work follow it in that order, and may wait long behind the read budget.",
+            {"{{priority}}": figure("backlog_age_seconds", by="priority")},
             "s",
             above(bad=300),
         ),

@@ -11,9 +11,9 @@ _REFUSALS = "bad_signature|malformed|too_large|unavailable"
 def pipeline() -> Dashboard:
     return board(
         "pipeline",
-        "One row for each stage: gateway, Kafka, workers, Stripe and Postgres.",
+        "One row for each stage: gateway, Kafka, backlog, workers, Stripe and Postgres.",
         "6h",
-        [(8, row()) for row in (_gateway, _kafka, _workers, _stripe, _postgres)],
+        [(8, row()) for row in (_gateway, _kafka, _backlog, _workers, _stripe, _postgres)],
     )
 
 
@@ -74,6 +74,35 @@ def _kafka() -> list[Panel]:
     ]
 
 
+def _backlog() -> list[Panel]:
+    return [
+        chart(
+            "Workspaces waiting",
+            "Unfinished work in Postgres, without stuck workspaces. It is served in the order `urgent` (changes and "
+            "requests), `link`, `event` (renewals, mostly) and `background`.",
+            {"{{priority}}": figure("backlog_workspaces", by="priority")},
+            "short",
+            above(1200),
+        ),
+        chart(
+            "Backlog clears in",
+            "An estimate from the read budget, for each priority with those ahead of it. Work that a scan can stand "
+            "in for costs at most two scans. It takes no account of an outage, or of work still to come.",
+            {"{{priority}}": figure("backlog_clears_in_seconds", by="priority")},
+            "s",
+            above(3600),
+        ),
+        chart(
+            "Workspaces scanned in the past hour",
+            "`stood_in` are those of the `confirmed` whose sync a scan replaced, as in a wave of renewals. They are "
+            "not among the syncs below. Each `different` one gets a read of its own.",
+            {"{{outcome}}": count("scanned_workspaces", "1h", by="outcome")},
+            "short",
+            NO_LIMIT,
+        ),
+    ]
+
+
 def _workers() -> list[Panel]:
     return [
         chart(
@@ -90,14 +119,6 @@ def _workers() -> list[Panel]:
             {"{{cause}}": count("refused_writes", "5m", by="cause")},
             "short",
             NO_LIMIT,
-        ),
-        chart(
-            "Workspaces waiting",
-            "Unfinished work in Postgres, without stuck workspaces. At the default budget, "
-            "1,200 take a minute to read.",
-            {"{{priority}}": figure("unfinished_workspaces", by="priority")},
-            "short",
-            above(1200),
         ),
         chart(
             "Failing workspaces by error",

@@ -23,7 +23,7 @@ async def synced_account(stack, count):
 
 async def renewed(stack):
     return await stack.sql.fetchval(
-        "SELECT count(*) FROM trueup.workspaces WHERE synced_at > now() - interval '29 min'"
+        "SELECT count(*) FROM trueup.synced_rows WHERE synced_at > now() - interval '29 min'"
     )
 
 
@@ -38,7 +38,7 @@ async def test_3000_workspaces_with_20_silent_cancellations_cost_at_most_120_rea
     assert await stack.plans() == {"team": 2980, "free": 20}
     assert len(stack.reads()) <= 120
     assert (totals["confirmed"], totals["different"]) == (2980, 20)
-    at_its_start = "SELECT count(*) FROM trueup.workspaces WHERE synced_at = $1::text::timestamptz"
+    at_its_start = "SELECT count(*) FROM trueup.synced_rows WHERE synced_at = $1::text::timestamptz"
     assert await stack.sql.fetchval(at_its_start, totals["started_at"]) == 2980
     await reaches(worker, "trueup_drift_total", 20, found_by="scan")
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.scan_rows") == 0
@@ -70,7 +70,7 @@ async def test_a_scan_resumes_after_a_failed_page_and_a_kill_and_renews_only_whe
     assert [request.status for request in pages(stack)] == [200, 500, 500, 500, 200, 200, 200, 200, 200]
 
 
-async def test_a_scan_changes_no_plan_and_leaves_busy_or_newer_rows_alone(stack):
+async def test_a_scan_changes_no_plan_and_leaves_newer_rows_alone(stack):
     await stack.add("same", "gone", "changed", "claimed", "newer")
     await stack.add("unpaid", "joined", status=None)
     await synced_account(stack, 0)
@@ -86,14 +86,14 @@ async def test_a_scan_changes_no_plan_and_leaves_busy_or_newer_rows_alone(stack)
     await reading.reached()
     stack.account.cancel_subscription("sub_newer")
     await stack.until("SELECT plan IS NULL FROM trueup.workspaces WHERE workspace_id = 'newer'")
-    state = "SELECT workspace_id, (plan, synced_at) FROM trueup.workspaces"
+    state = "SELECT workspace_id, (plan, synced_at) FROM trueup.synced_rows"
     before = dict(await stack.sql.fetch(state))
 
     listing.release()
     await stack.scanned()
     after = dict(await stack.sql.fetch(state))
     assert {w for w in after if after[w][0] != before[w][0]} == set()
-    assert {w for w in after if after[w][1] != before[w][1]} == {"same", "unpaid"}
+    assert {w for w in after if after[w][1] != before[w][1]} == {"same", "unpaid", "claimed"}
     asked = await stack.sql.fetch("SELECT workspace_id FROM trueup.workspaces WHERE cause = 'scan' ORDER BY 1")
     assert [row[0] for row in asked] == ["changed", "gone", "joined"]
     reading.release()

@@ -41,25 +41,59 @@ TrueupWorkStalled:
   fires:
     when a webhook waits, although other syncs land:
       series:
-        oldest_unfinished_seconds{priority="urgent"}: 0+60x20
+        backlog_age_seconds{priority="urgent"}: 0+60x20
         syncs_total{outcome="changed"}: 0+60x20
       at: 11m
       summary: A workspace has waited 11m 0s for its sync.
+    when a renewal stays behind although the backlog is small:
+      series:
+        backlog_age_seconds{priority="event"}: 0+60x20
+        backlog_clears_in_seconds{priority="event"}: 1
+        syncs_total{outcome="changed"}: 0+60x20
+      at: 11m
+      summary: A workspace has waited 11m 0s for its sync.
+    when a wave waits and nothing lands:
+      series:
+        backlog_age_seconds{priority="event"}: 0+60x30
+        backlog_clears_in_seconds{priority="event"}: 1000
+        scanned_workspaces_total{outcome="stood_in"}: 500
+      at: 21m
+      summary: A workspace has waited 21m 0s for its sync.
     when background work waits and no sync lands:
       series:
-        oldest_unfinished_seconds{priority="background"}: 0+60x30
+        backlog_age_seconds{priority="background"}: 0+60x30
         syncs_total{outcome="unchanged"}: 500
         syncs_total{outcome="deferred"}: 0+5x30
       at: 21m
       summary: A workspace has waited 21m 0s for its sync.
   quiet:
     while one workspace uses up its retries:
-      series: { 'oldest_unfinished_seconds{priority="urgent"}': 0+60x7 0x20 }
+      series: { 'backlog_age_seconds{priority="urgent"}': 0+60x7 0x20 }
       at: 7m
     while a long import moves:
       series:
-        oldest_unfinished_seconds{priority="background"}: 0+60x180
+        backlog_age_seconds{priority="background"}: 0+60x180
         syncs_total{outcome="unchanged"}: 0+600x180
+    while scans clear a long wave:
+      series:
+        backlog_age_seconds{priority="event"}: 0+60x180
+        backlog_clears_in_seconds{priority="event"}: 1000
+        scanned_workspaces_total{outcome="stood_in"}: 0+600x180
+
+TrueupBacklog:
+  fires:
+    when one priority needs hours:
+      series:
+        backlog_clears_in_seconds{priority="urgent"}: 1
+        backlog_clears_in_seconds{priority="link"}: 7200
+      labels: { priority: link }
+      summary: The link backlog needs 2h 0m 0s to clear.
+  quiet:
+    during a wave that two scans will clear:
+      series: { 'backlog_clears_in_seconds{priority="event"}': 1000 }
+    when the estimate rises for minutes after a 429:
+      series: { 'backlog_clears_in_seconds{priority="event"}': 1000x10 8000x5 }
+      at: 16m
 
 TrueupNoWorkers:
   fires:

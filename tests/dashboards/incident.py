@@ -14,7 +14,7 @@ from aiokafka import AIOKafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx  # noqa: PT013
 
-from billing.metrics import FIGURES
+from billing.metrics import FIGURES, SCAN_OUTCOMES
 from tests.dashboards.boards import panels
 from tests.dashboards.prometheus import NOTHING, RATE_SECONDS, Between, Prometheus
 from tests.harness import until
@@ -158,6 +158,8 @@ class Incident:
         await self.hours_pass(2, oldest=2, past=(51, 0, 0, 0, 0, 0))
         # The sweep must have asked for the rest before more hours pass, or their wait would depend on when it ran.
         await self.shows({"Workspaces waiting": {"urgent": 3, "background": 57}})
+        # A scan of one page would do for all 57, so they cost a few reads more.
+        await self.shows({"Backlog clears in": {"urgent": approx(0.003), "background": Between(0.004, 0.02)}})
         await stack.age(*OLDEST, hours=24)
         await stack.age(*OLDER, hours=12)
         await self.hours_pass(11, oldest=37, past=(51, 51, 25, 0, 0, 0))
@@ -206,8 +208,10 @@ class Incident:
         rejected = Counter(read.status for read in reads)[401]
         routes = {route: await self.total("trueup_wakeups_total", route=route) for route in ("topic", "direct")}
         others = {name: await self.total("trueup_syncs_total", outcome=name) for name in ("unchanged", "deferred")}
+        scanned = {name: await self.total("trueup_scanned_workspaces_total", outcome=name) for name in SCAN_OUTCOMES}
         await self.shows(
             {
+                "Workspaces scanned in the past hour": {name: about(count) for name, count in scanned.items() if count},
                 "Drift found in the past hour": {"sweep": 2, "scan": 1},
                 "Webhooks answered 2xx": rates(accepted=11, duplicate=2, unlinked=1),
                 "Webhooks refused in 5 minutes": {"bad_signature": 4},
@@ -339,10 +343,14 @@ class Incident:
         )
 
     async def hours_pass(self, count, oldest, past):
+        span = f"interval '{count} hours'"
         await self.stack.sql.execute(
-            "UPDATE trueup.workspaces SET synced_at = synced_at - $1 * interval '1h', "
-            "pending_since = pending_since - $1 * interval '1h'",
-            count,
+            f"""
+            UPDATE trueup.workspaces SET synced_at = synced_at - {span}, pending_since = pending_since - {span};
+            UPDATE trueup.queue SET queued_at = queued_at - {span};
+            UPDATE trueup.listing SET listed_at = listed_at - {span};
+            UPDATE trueup.unconfirmed SET confirmed_at = confirmed_at - {span};
+            """
         )
         ages = {f"past {age} h": number for age, number in zip((1, 6, 24, 48, 66, 72), past, strict=True)}
         await self.shows(
