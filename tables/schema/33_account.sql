@@ -48,17 +48,18 @@ LANGUAGE sql IMMUTABLE RETURN CASE
         (1 - b.tokens) / (b.rate * b.share) + CASE priority
             WHEN {{URGENT}} THEN 0 WHEN {{LINK}} THEN 0.025 WHEN {{WAVE}} THEN 0.05 WHEN {{EVENT}} THEN 0.075 ELSE 0.1
         END,
-        CASE WHEN priority >= {{PAID}} THEN
+        CASE WHEN priority = {{WAVE}} OR priority >= {{PAID}} THEN
             greatest(-b.tokens / (b.rate * b.share), date_part('epoch', b.background_at - b.refilled_at))
         END
     ))
 END;
 
--- Background work's credit comes round with every tenth token, which is the share that it always keeps.
+-- Background work's credit comes round with every tenth token, which is the share that it always keeps. A listing
+-- for a wave has that share too, but what it takes beyond it does not put the credit off.
 CREATE OR REPLACE FUNCTION trueup.spend_token(INOUT b trueup.budget, priority smallint) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     b.tokens := b.tokens - 1;
-    IF priority >= {{PAID}} THEN
+    IF priority >= {{PAID}} OR (priority = {{WAVE}} AND b.background_at <= b.refilled_at) THEN
         b.background_at := b.refilled_at + make_interval(secs => 10 / (b.rate * b.share));
     END IF;
 END $$;
