@@ -14,30 +14,71 @@ CREATE TABLE chaos.writes (
     synced_revision bigint,
     request_id text,
     cause text,
+    subscriptions jsonb,
+    dates jsonb,
+    was_claimed boolean,
+    listed_from float8,
     PRIMARY KEY (workspace, id)
 );
 
+-- A listing confirms rows without writing them. These are the rows as it vouched for them, under its date.
+CREATE TABLE chaos.confirmations (LIKE chaos.writes INCLUDING IDENTITY);
+
+CREATE FUNCTION chaos.note_confirmations(only_this text) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO chaos.confirmations (kind, workspace, customer, at, plan, seats, synced_at, subscriptions)
+    SELECT 'confirmation', workspace_id, customer_id, date_part('epoch', clock_timestamp()), coalesce(plan, 'free'),
+           seats, date_part('epoch', synced_at), subscriptions
+    FROM trueup.synced_rows
+    WHERE workspace_id = coalesce(only_this, workspace_id) AND synced_at IS DISTINCT FROM own_synced_at
+$$;
+
+-- Each listing's pages are all read after this.
+CREATE TABLE chaos.listings (opened_at float8);
+
+CREATE FUNCTION chaos.note_listing() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_TABLE_NAME = 'scan' THEN
+        INSERT INTO chaos.listings VALUES (date_part('epoch', clock_timestamp()));
+    ELSE
+        PERFORM chaos.note_confirmations(NULL);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note_listing AFTER INSERT ON trueup.scan FOR EACH ROW EXECUTE FUNCTION chaos.note_listing();
+CREATE TRIGGER note_listing AFTER INSERT OR UPDATE ON trueup.listing FOR EACH ROW EXECUTE FUNCTION chaos.note_listing();
+
 CREATE FUNCTION chaos.note_write() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    kind text := CASE
+        WHEN NEW.customer_id IS NULL THEN 'unlink'
+        WHEN OLD.customer_id IS NULL THEN 'link'
+        WHEN (NEW.request_id, NEW.subscriptions, NEW.dates, NEW.synced_revision)
+            IS NOT DISTINCT FROM (OLD.request_id, OLD.subscriptions, OLD.dates, OLD.synced_revision) THEN 'confirmation'
+        WHEN NEW.request_id IS NULL THEN 'stand_in'
+        ELSE 'sync'
+    END;
+    -- A listing also answers the marks that had yet to reach the row.
+    cause text := (
+        SELECT min(i.cause) FROM trueup.inbox AS i
+        WHERE workspace_id = NEW.workspace_id AND event_id IS NOT NULL AND kind = 'stand_in'
+    );
 BEGIN
     INSERT INTO chaos.writes VALUES (
-        DEFAULT,
-        CASE
-            WHEN NEW.customer_id IS NULL THEN 'unlink'
-            WHEN OLD.customer_id IS NULL THEN 'link'
-            WHEN (NEW.request_id, NEW.subscriptions) = (OLD.request_id, OLD.subscriptions) THEN 'confirmation'
-            ELSE 'sync'
-        END,
+        DEFAULT, kind,
         NEW.workspace_id, NEW.customer_id, date_part('epoch', now()), date_part('epoch', clock_timestamp()),
         coalesce(NEW.plan, 'free'), NEW.seats, date_part('epoch', NEW.synced_at), NEW.synced_revision,
-        NEW.request_id, OLD.cause
+        NEW.request_id, coalesce(cause, OLD.cause), NEW.subscriptions, NEW.dates, OLD.fence IS NOT NULL,
+        (SELECT max(opened_at) FROM chaos.listings WHERE kind = 'stand_in')
     );
+    PERFORM chaos.note_confirmations(NEW.workspace_id);
     RETURN NULL;
 END $$;
 CREATE TRIGGER note_write AFTER UPDATE ON trueup.workspaces FOR EACH ROW
     WHEN (
-        (NEW.customer_id, NEW.subscriptions, NEW.plan, NEW.seats, NEW.synced_at, NEW.synced_revision, NEW.request_id)
-        IS DISTINCT FROM
-        (OLD.customer_id, OLD.subscriptions, OLD.plan, OLD.seats, OLD.synced_at, OLD.synced_revision, OLD.request_id)
+        (NEW.customer_id, NEW.subscriptions, NEW.dates, NEW.plan, NEW.seats) IS DISTINCT FROM
+            (OLD.customer_id, OLD.subscriptions, OLD.dates, OLD.plan, OLD.seats)
+        OR (NEW.synced_at, NEW.synced_revision, NEW.request_id) IS DISTINCT FROM
+            (OLD.synced_at, OLD.synced_revision, OLD.request_id)
     )
     EXECUTE FUNCTION chaos.note_write();
 
@@ -46,7 +87,7 @@ CREATE TABLE chaos.claims (workspace text PRIMARY KEY, worker text);
 
 CREATE FUNCTION chaos.note_claim() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO chaos.claims VALUES (NEW.workspace_id, current_setting('chaos.worker'))
+    INSERT INTO chaos.claims VALUES (NEW.workspace_id, current_setting('chaos.worker', true))
     ON CONFLICT (workspace) DO UPDATE SET worker = excluded.worker;
     RETURN NULL;
 END $$;

@@ -2,12 +2,15 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from itertools import pairwise
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 # Highest plan first. plans.toml says the same to trueup.
 _PRICES = {"business": {"price_business"}, "team": {"price_team_monthly", "price_team_yearly"}}
 _FREE = ("free", None)
+_ENDED = ("canceled", "incomplete_expired")
+_SYNCS = ("sync", "stand_in")
 
 
 class Violation(NamedTuple):
@@ -53,11 +56,8 @@ def truth(history):
             if stored != _FREE:
                 yield f"{write} grants a plan with no sync behind it"
             continue
-        states = history.stripe[write.customer]
-        first = max(bisect_right(states, write.synced_at, key=itemgetter(0)) - 1, 0)
-        last = bisect_right(states, write.at, key=itemgetter(0))
-        true = [granted(subscriptions) for _, subscriptions in states[first:last]]
-        if stored not in true:
+        true = [granted(subscriptions) for subscriptions in _since_its_sync(history.stripe, write)]
+        if stored not in true and write.kind != "stand_in":
             yield f"{write} was never true since its synced_at; Stripe had {true}"
         if write.kind == "sync":
             read = history.reads.get(write.request_id)
@@ -65,6 +65,35 @@ def truth(history):
                 yield f"{write} comes from no read of its customer"
             elif read.at < write.synced_at:
                 yield f"{write} is dated after its read of {read.at}"
+
+
+def listing(history):
+    """What a listing confirms or stores was true at some moment since its start, and it stores periods alone.
+
+    Its pages are no snapshot, so each subscription is judged by itself.
+    """
+    for write in [*history.confirmations, *(write for write in history.writes if write.kind == "stand_in")]:
+        if write.subscriptions is None:
+            yield f"{write} confirms a workspace that was never read"
+            continue
+        stored = _living(
+            (each["id"], each["status"], [(item["price"], item["quantity"]) for item in each["items"]])
+            for each in write.subscriptions
+        )
+        states = [_living(state) for state in _since_its_sync(history.stripe, write)]
+        for each in set(stored).union(*states):
+            if stored.get(each) not in [state.get(each) for state in states]:
+                yield f"{write} vouches for {each} as it never was since the listing began"
+        for each in stored if write.kind == "stand_in" else ():
+            periods = {price: (p["start"], p["end"]) for price, p in write.dates[each]["periods"].items()}
+            if periods not in [state.get(each) for state in _since_its_sync(history.periods, write)]:
+                yield f"{write} has a period that {each} never had since the listing began"
+    for writes in _by("workspace", history.writes).values():
+        for before, write in pairwise(writes):
+            if write.kind == "stand_in" and write.was_claimed:
+                yield f"{write} stood in for a sync that was under way"
+            if write.kind == "stand_in" and _apart_from_periods(before) != _apart_from_periods(write):
+                yield f"{write} changed more than the periods of {before}"
 
 
 def limits(history):
@@ -81,16 +110,17 @@ def quotas(history):
 
 
 def events(history):
-    """Every acknowledged event is followed by a sync that read Stripe after the event came in.
+    """Every acknowledged event is followed by a sync, or a listing in its stead, that read Stripe after it came in.
 
     Sweeps read everything sooner or later, so "some sync followed" would hold even if events were thrown away. Hence
     a sync asked for by a sweep or a scan does not count, and no older read may land after the acknowledgement: a
     write clears the workspace's unfinished work, and would clear this event's with it.
     """
-    syncs = _by("customer", (write for write in history.writes if write.kind == "sync"))
+    syncs = _by("customer", (write for write in history.writes if write.kind in _SYNCS))
     for customer, acks in _by("customer", history.acks).items():
         landed = sorted(syncs[customer], key=attrgetter("began"))
-        last_asked_for = max((_read_at(history, w) for w in landed if w.cause not in ("sweep", "scan")), default=0)
+        asked_for = [write for write in landed if write.cause not in ("sweep", "scan", None)]
+        last_asked_for = max((_read_at(history, write) for write in asked_for), default=0)
         for ack in acks:
             if ack.received_at is None:
                 yield f"{ack} is not in Postgres"
@@ -126,7 +156,7 @@ def convergence(history):
             yield f"{final} should have {plan} and a limit of {limit(plan, seats)}"
 
 
-RULES = (order, truth, limits, quotas, events, requests, convergence)
+RULES = (order, truth, listing, limits, quotas, events, requests, convergence)
 
 
 def check(history):
@@ -138,6 +168,25 @@ def _by(name, records):
     for record in records:
         groups[getattr(record, name)].append(record)
     return groups
+
+
+def _since_its_sync(changes, write):
+    """The states that its customer had between its synced_at and its own time."""
+    states = changes.get(write.customer, [])
+    first = max(bisect_right(states, write.synced_at, key=itemgetter(0)) - 1, 0)
+    return [state for _, state in states[first : bisect_right(states, write.at, key=itemgetter(0))]]
+
+
+def _living(subscriptions):
+    return {each: (status, sorted(items)) for each, status, items in subscriptions if status not in _ENDED}
+
+
+def _apart_from_periods(write):
+    dates = {
+        each: {**its, "periods": {price: {**p, "start": 0, "end": 0} for price, p in its["periods"].items()}}
+        for each, its in (write.dates or {}).items()
+    }
+    return write.plan, write.seats, write.subscriptions, dates
 
 
 def _bounded(history, races, allowed):
@@ -159,4 +208,4 @@ def _during(race, write):
 def _read_at(history, write):
     """A read that the sandbox never answered is older than everything."""
     read = history.reads.get(write.request_id)
-    return read.at if read else 0
+    return read.at if read else write.listed_from or 0

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import json
 from collections import Counter
-from pathlib import Path
 from uuid import uuid4
 
 import asyncpg
@@ -12,6 +10,7 @@ import asyncpg
 from billing.settings import Settings
 from streams import topic
 from tables import migrate
+from tests.chaos import recording
 from tests.harness import Stack, until
 from trueup.local.ports import free_port
 
@@ -24,7 +23,6 @@ AWAY = (
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
 )
-_HERE = Path(__file__).parent
 
 
 async def insist(action):
@@ -35,12 +33,6 @@ async def insist(action):
             return [await action()]
 
     return (await until(attempt, "Postgres to return"))[0]
-
-
-def log_entries(service, containing=""):
-    """Whole lines only: a process may be killed or frozen in the middle of one."""
-    lines = service.output().split("\n")[:-1]
-    return [json.loads(line) for line in lines if line.startswith("{") and containing in line]
 
 
 async def _records(worker):
@@ -68,8 +60,7 @@ class Cluster(Stack):
         self._gateway_port = free_port()
         await migrate.migrate(self.db)
         await self.admit_gateways()
-        await self.apply((_HERE / "plans.toml").read_text())
-        await self.sql.execute((_HERE / "audit.sql").read_text())
+        await recording.begin(self)
         return self
 
     async def __aexit__(self, *_):

@@ -6,7 +6,9 @@ import random
 import signal
 
 from streams.topic import KafkaError
-from tests.chaos.cluster import AWAY, WORKERS, log_entries
+from tests.chaos.cluster import AWAY, WORKERS
+from tests.chaos.recording import log_entries
+from tests.chaos.traffic import BUSY, CALM
 from tests.harness import until
 
 # Traffic leaves this workspace alone: an event would get the late write refused for its revision instead.
@@ -153,6 +155,30 @@ async def stripe_rate_limits(cluster, chance):
     cluster.faults.rate_limit = None
 
 
+async def storm(cluster, chance):
+    """Every payer renews, with a budget too small to read them all, until a listing has answered some of the events."""
+    account = cluster.account
+    answered = "SELECT count(*) FROM chaos.writes WHERE kind = 'stand_in' AND cause = 'webhook'"
+    before = await cluster.value(answered)
+
+    async def renew():
+        await cluster.value("UPDATE trueup.budget SET share = least(share, 0.04)")
+        payers = [
+            each.id
+            for name in BUSY + CALM
+            for each in account.customers.get(f"cus_{name}").subscriptions
+            if each.terms.status == "active" and not each.terms.cancel_at_period_end
+        ]
+        for subscription in payers:
+            with account.quietly() if chance.random() < 0.05 else contextlib.nullcontext():
+                account.renew_subscription(subscription)
+        await asyncio.sleep(chance.uniform(2, 4))
+        return await cluster.value(answered) > before
+
+    await until(renew, "a listing to stand in for renewals' syncs", timeout=180)
+    await cluster.value("UPDATE trueup.budget SET share = 1")
+
+
 def _some(chance):
     """A generator of its own, because how often it is drawn from depends on timing."""
     dice = random.Random(chance.random())
@@ -176,5 +202,6 @@ LANES = (
     (crash_postgres,),
     (crash_kafka, delete_topic),
     (stripe_stalls, stripe_fails, stripe_garbles, stripe_is_down, stripe_rate_limits),
+    (storm,),
 )
 FAULTS = tuple(fault.__name__ for lane in LANES for fault in lane)

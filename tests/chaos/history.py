@@ -13,10 +13,10 @@ class Read:
 
 @dataclass(frozen=True)
 class Write:
-    """A committed change to a workspace's plan, sync time or link. Within a workspace, ids are in commit order."""
+    """A committed change to a workspace's plan, dates, sync time or link. Within a workspace, ids are in commit order."""
 
     id: int
-    kind: str  # sync, confirmation (by a scan), link or unlink
+    kind: str  # sync, stand_in (a listing's, for a sync), confirmation, link or unlink
     workspace: str
     customer: str | None
     began: float  # its transaction
@@ -27,6 +27,10 @@ class Write:
     synced_revision: int
     request_id: str | None
     cause: str | None
+    subscriptions: list | None = None
+    dates: dict | None = None
+    was_claimed: bool = False
+    listed_from: float | None = None  # a stand-in's pages were all read after this
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,10 @@ class Final:
 @dataclass
 class History:
     stripe: dict = field(default_factory=dict)  # customer: the sandbox's [(time, subscriptions)]
+    periods: dict = field(default_factory=dict)  # customer: [(time, {subscription: {price: (start, end)}})]
     reads: dict[str, Read] = field(default_factory=dict)  # by request id
     writes: list[Write] = field(default_factory=list)  # by id
+    confirmations: list[Write] = field(default_factory=list)  # rows as a listing vouched for them, unwritten
     acks: list[Ack] = field(default_factory=list)
     promises: list[Promise] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)

@@ -1,10 +1,14 @@
-"""Gathers the history and the counts of a finished seed from Postgres, the sandbox and the logs."""
+"""Gathers the history and the counts of a run from Postgres, the sandbox and the logs."""
 
-from collections import Counter
+import json
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
 
-from tests.chaos.cluster import log_entries
 from tests.chaos.history import Ack, Final, History, Read, Write
+from trueup.sandbox.periods import period
 
+_HERE = Path(__file__).parent
 _EVENTS = """
     SELECT event_id, date_part('epoch', received_at), o.event_id IS NULL
     FROM trueup.events LEFT JOIN chaos.ownerless AS o USING (event_id)
@@ -13,15 +17,42 @@ _ENTITLEMENTS = "SELECT workspace_id, effective_plan, (limits ->> 'projects')::i
 _REPAIRS = """
     SELECT count(*) FILTER (WHERE kind = 'sync' AND cause = 'sweep') AS "syncs by sweep",
            count(*) FILTER (WHERE kind = 'sync' AND cause = 'scan') AS "syncs by scan",
-           count(*) FILTER (WHERE kind = 'confirmation') AS "confirmations by scan",
+           (SELECT count(*) FROM chaos.confirmations) AS "confirmations by scan",
+           count(*) FILTER (WHERE kind = 'confirmation') AS "confirmations by an overtaken read",
+           count(*) FILTER (WHERE kind = 'stand_in') AS "stand-ins by scan",
            (SELECT count(*) FROM trueup.events WHERE source = 'catch_up') AS "events caught up"
     FROM chaos.writes
 """
 
 
+async def begin(cluster):
+    """Installs the catalogue and the audit, and keeps the billing periods, which the sandbox's history leaves out."""
+    await cluster.apply((_HERE / "plans.toml").read_text())
+    await cluster.sql.execute((_HERE / "audit.sql").read_text())
+    account, remember = cluster.account, cluster.account._remember
+    cluster.periods = defaultdict(list)
+
+    def remember_periods_too(customer):
+        remember(customer)
+        periods = {
+            each.id: {item.price.id: period(each, item, account.now()) for item in each.terms.items}
+            for each in customer.subscriptions
+        }
+        cluster.periods[customer.id].append((time.time(), periods))
+
+    account._remember = remember_periods_too
+
+
+def log_entries(service, containing=""):
+    """Whole lines only: a process may be killed or frozen in the middle of one."""
+    lines = service.output().split("\n")[:-1]
+    return [json.loads(line) for line in lines if line.startswith("{") and containing in line]
+
+
 async def record(cluster, application, never_happened):
     # Sweeps go on, so the reads are gathered after the writes that refer to them.
     writes = [Write(**row) for row in await cluster.sql.fetch("SELECT * FROM chaos.writes ORDER BY id")]
+    confirmations = [Write(**row) for row in await cluster.sql.fetch("SELECT * FROM chaos.confirmations")]
     seen = {workspace: rest for workspace, *rest in await cluster.sql.fetch(_ENTITLEMENTS)}
     received = {event: rest for event, *rest in await cluster.sql.fetch(_EVENTS)}
     acks = {}
@@ -30,8 +61,10 @@ async def record(cluster, application, never_happened):
             acks.setdefault(event.id, Ack(event.id, event.customer, at, *received.get(event.id, [None])))
     return History(
         stripe={customer: cluster.account.history(customer) for customer in application.links.values()},
+        periods=dict(cluster.periods),
         reads={r.request_id: Read(r.customer, r.answered_from) for r in cluster.stripe.requests if r.status == 200},
         writes=writes,
+        confirmations=confirmations,
         acks=list(acks.values()),
         promises=application.promises,
         races=application.races,

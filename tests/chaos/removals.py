@@ -2,27 +2,51 @@
 
 import re
 
-# The function, the text that is the safeguard, and what replaces it.
+# Each is some edits: a function or a view, the text that is the safeguard, and what replaces it.
 REMOVALS = {
-    "token": (
-        "trueup.finish_claims(jsonb, interval)",
-        r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid",
-        "false",
-    ),
-    "revision": ("trueup.finish_claims(jsonb, interval)", r"ELSIF overtaken THEN", "ELSIF false THEN"),
-    "guard": ("trueup.take_limit(text, text, boolean)", r"INSERT INTO trueup\.guards [^;]+;", ""),
-    "key": ("trueup.consume(text, text, bigint, text)", r"amount := CASE WHEN FOUND [^;]+;", ""),
+    "token": [("finish_claims", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false")],
+    "revision": [("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN")],
+    "guard": [("take_limit", r"INSERT INTO trueup\.guards [^;]+;", "")],
+    "key": [("consume(text, text, bigint, text)", r"amount := CASE WHEN FOUND [^;]+;", "")],
 }
 
+_SAME = r"listed\.subscriptions IS NOT DISTINCT FROM stored\.subscriptions"
+_LOWER = r"greatest\(w\.revision, waiting\.revision\)"
+_COMPLETED = "SET compared_to = '',"
+# The conditions under which a listing, or an overtaken read, counts. Chance seldom meets them, so test_races.py does.
+CONDITIONS = {
+    "began later": [("compare_step", r" AND w\.synced_at < s\.started_at", "")],
+    "older claim": [("compare_step", r"w\.claimed_at < s\.started_at", "false")],
+    "read since the link": [("synced_rows", r"\(?(\w+\.)?subscriptions IS NOT NULL\)?", "true")],
+    "none absent": [("compare_step", _SAME, "coalesce(stored.subscriptions, '{}') @> coalesce(listed.subscriptions, '{}')")],
+    "listing agrees": [("compare_step", _SAME, "(listed.subscriptions IS NULL) = (stored.subscriptions IS NULL)")],
+    "overtaken read agrees": [("finish_claims", r"IF w\.subscriptions = result[^;]+? THEN", "IF true THEN")],
+    "dated at its start": [("report_scan", _COMPLETED, f"{_COMPLETED} started_at = now(),")],
+    "revision at its start": [("report_scan", _COMPLETED, f"{_COMPLETED} revision = DEFAULT,")],
+    "complete": [("open_scan", r"END IF;", "ELSE DELETE FROM trueup.scan_ranges; END IF;")],
+    "unclaimed": [("compare_step", r" AND w\.fence IS NULL", "")],
+    "row's revision lower": [("compare_step", _LOWER, "coalesce(waiting.revision, 0)")],
+    "inbox's revisions lower": [("compare_step", _LOWER, "w.revision"), ("stand_in", r" AND revision < s\.revision", "")],
+    "period alone": [("compare_step", r" AND listed\.dates_agree IS NOT FALSE", "")],
+    "own read otherwise": [("compare_step", r"PERFORM trueup\.mark_due\(to_read[^;]+;", "")],
+}
 
-def without(safeguard, definition):
-    function, pattern, replacement = REMOVALS[safeguard]
+_DEFINITION = """
+    SELECT coalesce(
+        pg_get_functiondef(CASE WHEN $1 ~ '[(]' THEN to_regprocedure($1)::oid ELSE to_regproc($1) END),
+        format('CREATE OR REPLACE VIEW %s AS %s', $1, pg_get_viewdef(to_regclass(split_part($1, '(', 1))))
+    )
+"""
+
+
+def without(edit, definition):
+    name, pattern, replacement = edit
     weakened, found = re.subn(pattern, replacement, definition)
     if found != 1:
-        raise LookupError(f"{function} has {found} matches of {pattern}, not one. Update REMOVALS in {__file__}.")
+        raise LookupError(f"trueup.{name} has {found} matches of {pattern}, not one. Update {__file__}.")
     return weakened
 
 
-async def remove(sql, safeguard):
-    definition = await sql.fetchval("SELECT pg_get_functiondef($1::text::regprocedure)", REMOVALS[safeguard][0])
-    await sql.execute(without(safeguard, definition))
+async def remove(sql, edits):
+    for edit in edits:
+        await sql.execute(without(edit, await sql.fetchval(_DEFINITION, f"trueup.{edit[0]}")))

@@ -12,7 +12,8 @@ from tests.chaos.checker import Violation, check
 from tests.chaos.cluster import Cluster, insist
 from tests.chaos.faults import BYSTANDER, FAULTS, LANES, LEASE_SECONDS
 from tests.chaos.history import History
-from tests.chaos.removals import remove
+from tests.chaos.removals import REMOVALS, remove
+from tests.chaos.scene import is_a_page
 from tests.chaos.traffic import BUSY, CALM, Traffic
 
 # Hours become seconds, so that leases end and every timer fires several times in one seed.
@@ -54,8 +55,8 @@ _NEEDED = (
 )
 _CAUGHT_UP = """
     SELECT NOT EXISTS (
-        SELECT FROM trueup.workspaces
-        WHERE synced_at IS NULL OR synced_at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan')
+        SELECT FROM trueup.workspaces JOIN trueup.synced_rows AS r USING (workspace_id)
+        WHERE r.synced_at IS NULL OR r.synced_at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan')
     ) AND NOT EXISTS (SELECT FROM trueup.inbox WHERE cause NOT IN ('sweep', 'scan'))
       AND NOT EXISTS (SELECT FROM trueup.lookups)
 """
@@ -73,12 +74,12 @@ class Outcome:
 async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed=None):
     async with Cluster(postgres, kafka, folder, _SETTINGS) as cluster:
         if removed:
-            await remove(cluster.sql, removed)
+            await remove(cluster.sql, REMOVALS[removed])
         run = _Run(cluster, seed, events, faults)
         await run.prepare()
         async with asyncio.TaskGroup() as tasks:
             supervisor = tasks.create_task(cluster.supervise())
-            await run.storm()
+            await run.disturb()
             await run.recover()
             supervisor.cancel()
         history = await recording.record(cluster, run.application, run.never_happened)
@@ -101,10 +102,6 @@ def gaps(counts, struck, events, faults, removed=None):
         *(["too few events"] if counts["events"] < events else []),
         *(["most events never acknowledged"] if counts["events acknowledged"] < events / 3 else []),
     ]
-
-
-def _is_a_scan_page(request):
-    return request.customer is None and request.query.get("limit") == "100"
 
 
 class _Run:
@@ -135,7 +132,7 @@ class _Run:
         cluster.webhooks.misbehave(drop=0.05, repeat=0.1, delay=1, seed=self._seed)
         await cluster.launch()
 
-    async def storm(self):
+    async def disturb(self):
         application = self.application
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._change_stripe())
@@ -198,7 +195,7 @@ class _Run:
 
     async def _let_the_sweep_work(self):
         """Scans that nothing has disturbed keep every idle row too fresh for the sweep, so hold them up if need be."""
-        stall = self._cluster.faults.stall(None, path="/v1/subscriptions", when=_is_a_scan_page)
+        stall = self._cluster.faults.stall(None, path="/v1/subscriptions", when=is_a_page)
 
         async def has_worked():
             return (await insist(lambda: recording.repairs(self._cluster)))["syncs by sweep"]

@@ -42,6 +42,18 @@ def after_the_upgrade(**changes):
 LATE = replace(UPGRADE, id=3, began=30, at=30, synced_at=21, synced_revision=9)
 OVERTAKEN = replace(UPGRADE, began=20.7, at=20.7)
 CONFIRMED = replace(UPGRADE, id=2, kind="confirmation", at=25, synced_at=19)
+STORED = [{"id": "sub", "status": "active", "items": [{"price": "price_team_monthly", "quantity": 1}]}]
+READ = replace(UPGRADE, subscriptions=STORED, dates={"sub": {"periods": {"price": {"start": 0, "end": 1}}}})
+
+
+def stood_in(end=2, **changes):
+    """For a renewal at time 14."""
+    dates = {"sub": {"periods": {"price": {"start": end - 1, "end": end}}}}
+    write = replace(READ, kind="stand_in", began=17, at=17, synced_at=15, request_id=None, listed_from=15, dates=dates)
+    return {
+        "writes": [READ, replace(write, id=2, **changes), replace(DOWNGRADE, id=3)],
+        "periods": {"cus": [(10, {"sub": {"price": (0, 1)}}), (14, {"sub": {"price": (1, 2)}})]},
+    }
 
 
 @pytest.mark.parametrize(
@@ -58,6 +70,13 @@ CONFIRMED = replace(UPGRADE, id=2, kind="confirmation", at=25, synced_at=19)
         ("truth", after_the_upgrade(request_id="req_other"), "no read of its customer"),
         ("truth", after_the_upgrade(request_id="req_made_up"), "no read of its customer"),
         ("truth", after_the_upgrade(kind="unlink", plan="team", synced_at=None), "no sync behind it"),
+        ("listing", {"confirmations": [CONFIRMED]}, "never read"),
+        ("listing", {"confirmations": [replace(READ, synced_at=21, at=22)]}, "as it never was"),
+        ("listing", {"confirmations": [replace(READ, subscriptions=[])]}, "as it never was"),
+        ("listing", stood_in(end=1), "has a period"),
+        ("listing", stood_in(was_claimed=True), "under way"),
+        ("listing", stood_in(seats=2), "more than the periods"),
+        ("events", stood_in() | {"acks": [Ack("evt", "cus", 16, 16)]}, "wiped out"),
         ("limits", {"races": [Race("w", 1, 0, 3, 0, 0)]}, "grew past"),
         ("limits", {"races": [Race("w", 3, 1, 5, 2, 0)]}, "grew past"),
         ("limits", {"races": [Race("w", 3, 2, 4, 2, 0)]}, "grew past"),
@@ -85,6 +104,7 @@ def test_a_broken_rule_is_found(rule, changes, says):
     "changes",
     [
         pytest.param({}, id="the faithful history"),
+        pytest.param(stood_in() | {"acks": [Ack("evt", "cus", 14.5, 14.5)]}, id="a listing that stands in"),
         pytest.param(
             {"writes": [replace(OVERTAKEN, began=20.55), DOWNGRADE]}, id="a write under way at the acknowledgement"
         ),
@@ -139,4 +159,4 @@ def test_a_seed_that_exercised_too_little_does_not_pass():
 @pytest.mark.parametrize("safeguard", REMOVALS)
 def test_a_removal_that_finds_nothing_to_remove_says_so(safeguard):
     with pytest.raises(LookupError, match="0 matches"):
-        without(safeguard, "CREATE FUNCTION rewritten() RETURNS void")
+        without(REMOVALS[safeguard][0], "CREATE FUNCTION rewritten() RETURNS void")

@@ -9,9 +9,12 @@ import pytest
 from tables import migrate
 from tests.harness import reaches, until
 from tests.upgrade.conftest import CATALOGUE
+from trueup.sandbox.periods import period_end
 
 BUSY = [f"busy{number}" for number in range(24)]
 QUIET = ["payer", "leaver", "unlinked", "seats", "unpaid", "partner"]
+# An open scan holds only copies of Stripe's pages, and begins again.
+SCAN = ("scan", "scan_ranges", "scan_rows")
 
 COLUMNS = """
     SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ' ORDER BY attnum)
@@ -77,19 +80,19 @@ async def test_every_row_and_guard_is_as_before_and_unfinished_work_is_finished(
     await leave_work_unfinished(stack, old)
     columns = dict(await stack.sql.fetch(COLUMNS))
     before, guards = await contents(stack, columns), await stack.sql.fetch(GUARDS)
-    files, scan_began = await stack.sql.fetch(FILES), await stack.sql.fetchval("SELECT started_at FROM trueup.scan")
+    files = [row for row in await stack.sql.fetch(FILES) if row["relname"] not in SCAN]
     filled = {table.removeprefix("trueup.") for table, rows in before.items() if rows}
-    assert filled >= {"history", "extensions", "guards", "inbox", "lookups", "scan", "scan_ranges", "scan_rows"}
+    assert filled >= {"history", "extensions", "guards", "inbox", "lookups", *SCAN}
 
     assert (await stack.cli("migrate")).code == 0
-    assert await contents(stack, columns) == before
+    assert await contents(stack, columns) == before | {f"trueup.{table}": [] for table in SCAN}
     assert await stack.sql.fetch(GUARDS) == guards
     assert set(map(tuple, files)) <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
     await assert_guards_hold(stack)
 
     reads = len(stack.reads())
     await stack.start("worker", TRUEUP_SCAN_SECONDS=600, TRUEUP_CONCURRENCY=2)
-    assert (await stack.scanned())["started_at"].startswith(f"{scan_began:%Y-%m-%dT%H:%M:%S}")
+    await stack.scanned()
     await stack.settle()
     order = [request.customer for request in stack.reads()[reads:] if request.customer]
     assert max(order.index("cus_payer"), order.index("cus_seats")) < 10, "those who waited still go before the imports"
@@ -202,6 +205,29 @@ async def test_nobody_notices_an_upgrade_under_traffic(released, old, kafka):
             await reaches(worker, "trueup_syncs_total", count + 1, outcome="changed")
     assert {delivery.status for delivery in stack.webhooks.deliveries} == {200}
     assert [await service.metric("trueup_db_errors_total") for service in (*olds, *news)] == [0] * 4
+
+
+async def test_the_last_releases_worker_beside_a_listing(released, old):
+    """Its read is from before the listing and lands after it, with what has since been undone."""
+    stack = released
+    assert (await stack.cli("migrate")).code == 0
+    stall = stack.faults.stall(customer="cus_payer")
+    stack.account.update_subscription("sub_payer", quantity=9)
+    await stack.sql.execute("SELECT trueup.request_sync('payer')")
+    worker = await stack.start("worker", python=old, TRUEUP_LEASE_SECONDS=300)
+    await stall.reached()
+    stack.account.update_subscription("sub_payer", quantity=1)
+    stack.account.renew_subscription("sub_seats")
+    history = await stack.history("payer")
+
+    await stack.start("worker", TRUEUP_SCAN_SECONDS=600)
+    assert (await stack.scanned())["stood_in"] >= 1
+    stall.release()
+    await reaches(worker, "trueup_refused_writes_total", cause="revision")
+    await stack.settle()
+    assert await stack.history("payer") == history
+    end = period_end(stack.account.subscriptions.get("sub_seats"), stack.account.now())
+    assert (await stack.details("seats", "period_end")).timestamp() == end
 
 
 async def test_a_call_that_is_under_way_at_the_commit_ends_well(released):

@@ -20,6 +20,7 @@ FILL = """
            trueup.sync_by_hand(ARRAY['{w}'], true);
     INSERT INTO trueup.moves VALUES ('{w}', 'cus_{w}', 0, NULL, NULL, NULL, NULL, 'inactive');
     INSERT INTO trueup.written_meanwhile VALUES ('{w}');
+    INSERT INTO trueup.unconfirmed VALUES ('{w}', now());
     INSERT INTO trueup.lookups VALUES ('sub_{w}', 'evt_1');
     INSERT INTO trueup.scan_rows VALUES ('cus_{w}', 'sub_{w}', '{{}}');
     INSERT INTO trueup.unlinked_payers VALUES ('cus_{w}', 'sub_{w}', 'team');

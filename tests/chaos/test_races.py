@@ -1,0 +1,182 @@
+"""Races with a listing that chance seldom brings about, forced, and judged by the fault run's checker."""
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.removals import CONDITIONS, remove
+from tests.chaos.scene import Scene, is_a_later_page
+
+STORIES, CATCHES = {}, {}
+
+
+def race(catches=(), **stories):
+    """`stories` is what must happen to each workspace. `catches` is {a condition: the rule broken without it}."""
+
+    def register(play):
+        STORIES[play] = stories
+        CATCHES.update({condition: (play, rule) for condition, rule in dict(catches).items()})
+        return play
+
+    return register
+
+
+@race(w="stand_in")
+async def a_renewal_alone(scene):
+    await scene.renew()
+    await scene.scan()
+
+
+@race({"revision at its start": "events", "row's revision lower": "events"}, w="confirmation, sync")
+async def an_event_during_the_listing(scene):
+    await scene.renew()
+    async with scene.listing():
+        await scene.change(quantity=2)
+
+
+@race({"inbox's revisions lower": "requests"}, w="confirmation, sync")
+async def a_request_during_the_listing(scene):
+    await scene.renew()
+    async with scene.listing():
+        await scene.ask()
+
+
+@race({"unclaimed": "listing"}, w="confirmation, sync")
+async def a_claim_during_the_listing(scene):
+    await scene.renew()
+    async with scene.listing():
+        read = await scene.read()
+    await scene.land(read)
+
+
+@race({"began later": "order"}, w="sync")
+async def a_whole_sync_during_the_listing(scene):
+    await scene.renew()
+    async with scene.listing():
+        with scene.account.quietly():
+            scene.account.renew_subscription("sub_w")
+        await scene.work()
+
+
+@race({"older claim": "listing"}, w="confirmation, sync")
+async def a_read_from_before_the_listing_that_lands_after_it(scene):
+    await scene.change(quantity=2)
+    read = await scene.read()
+    scene.change_quietly(quantity=1)
+    await scene.scan()
+    await scene.land(read)
+
+
+@race({"dated at its start": "listing"}, w="confirmation, sync")
+async def a_silent_change_after_its_page_was_read(scene):
+    async with scene.listing():
+        scene.change_quietly(prices=["price_business"])
+    await scene.scan()
+
+
+@race(w="unlink, link, sync")
+async def a_relink_during_the_listing(scene):
+    scene.links["w"] = scene.account.create_customer("cus_unpaid")
+    await scene.renew()
+    async with scene.listing():
+        await scene.stack.sql.execute("SELECT trueup.unlink_customer('w')")
+        await scene.ask("link_customer", "cus_unpaid")
+    # The link answered the renewal, which was of the customer that it left.
+    scene.stack.webhooks.deliveries.clear()
+
+
+@race({"read since the link": "listing"}, w="confirmation")
+async def an_import_that_was_never_read(scene):
+    query = "SELECT 'mistyped' AS workspace_id, 'cus_nobody' AS customer_id, 'team' AS plan"
+    assert (await scene.stack.cli("import", "--query", query)).code == 0
+    # An import's plan is taken on trust, which the checker does not allow for.
+    await scene.stack.sql.execute("DELETE FROM chaos.writes WHERE workspace = 'mistyped'")
+    await scene.scan()
+
+
+@race({"none absent": "listing", "own read otherwise": "convergence"}, w="sync")
+async def a_silent_cancellation(scene):
+    scene.change_quietly(status="canceled")
+    await scene.scan()
+
+
+@race({"listing agrees": "listing"}, w="sync")
+async def a_silent_change_behind_a_renewal(scene):
+    await scene.renew()
+    scene.change_quietly(quantity=2)
+    await scene.scan()
+
+
+@race({"period alone": "listing"}, w="sync")
+async def a_silent_change_of_another_date(scene):
+    await scene.renew()
+    scene.change_quietly(cancel_at_period_end=True)
+    await scene.scan()
+
+
+def _put_one_on_the_second_page(scene, workspace, price="price_team_yearly"):
+    with scene.account.quietly():
+        return scene.account.create_subscription(f"cus_{workspace}", [price], created=1_000_000_000)
+
+
+@race(w="stand_in", moved="sync")
+async def two_subscriptions_on_different_pages(scene):
+    await scene.add("moved")
+    scene.account.seed(150)
+    old = {workspace: _put_one_on_the_second_page(scene, workspace) for workspace in ("w", "moved")}
+    await scene.renew("sub_w", "sub_moved")
+    await scene.prepared()
+    await scene.renew("sub_w", "sub_moved")
+    async with scene.listing():
+        with scene.account.quietly():
+            for subscription in ("sub_w", old["w"]):
+                scene.account.renew_subscription(subscription)
+        # The pages show one seat and five, which it never had together.
+        scene.change_quietly("sub_moved", quantity=3)
+        scene.change_quietly(old["moved"], quantity=5)
+
+
+@race({"complete": "listing"}, w="sync", renewed="stand_in", later="confirmation, sync")
+async def a_listing_resumed_after_a_crash(scene):
+    await scene.add("renewed", "later")
+    scene.account.seed(150)
+    _put_one_on_the_second_page(scene, "w", "price_business")
+    await scene.renew("sub_renewed")
+    async with scene.listing(is_a_later_page) as scanning:
+        scanning.cancel()
+    await scene.change("sub_later", quantity=2)
+    await scene.scan()
+
+
+@race(w="confirmation, sync")
+async def an_overtaken_read_that_agrees(scene):
+    await scene.renew()
+    read = await scene.read()
+    await scene.renew()
+    await scene.land(read)
+
+
+@race({"overtaken read agrees": "truth"}, w="sync")
+async def an_overtaken_read_that_differs(scene):
+    await scene.change(quantity=2)
+    read = await scene.read()
+    await scene.renew()
+    await scene.land(read)
+
+
+@pytest.mark.parametrize("play", STORIES)
+async def test_a_race_ends_well(stack, play):
+    async with Scene(stack) as scene:
+        await play(scene)
+        history, stories = await scene.end()
+    assert check(history) == []
+    assert stories == STORIES[play]
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+async def test_a_removed_condition_is_caught(stack, condition):
+    play, rule = CATCHES[condition]
+    async with Scene(stack) as scene:
+        await remove(stack.sql, CONDITIONS[condition])
+        await play(scene)
+        history, _ = await scene.end()
+    assert rule in {violation.rule for violation in check(history)}
