@@ -52,6 +52,6 @@ class Intake:
                 type=event.type,
                 event_id=event.id,
                 customer_id=event.customer_id,
-                workspace_id=result.wakeup and result.wakeup.workspace_id,
+                workspace_id=result.workspace_id,
             )
         return [result.outcome for result in accepted]

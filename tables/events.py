@@ -39,7 +39,8 @@ class Event:
 @dataclass(frozen=True, slots=True)
 class Accepted:
     outcome: EventOutcome
-    wakeup: WakeUp | None
+    workspace_id: str | None
+    wakeup: WakeUp | None  # None if a worker has the work in hand, or if it waits its turn in Postgres.
 
 
 @dataclass(frozen=True, slots=True)

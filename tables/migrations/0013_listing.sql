@@ -32,6 +32,3 @@ ALTER TABLE trueup.queue ADD COLUMN coverable boolean NOT NULL DEFAULT false;
 CREATE INDEX queue_coverable ON trueup.queue (priority) WHERE coverable;
 DROP INDEX trueup.queue_by_turn;
 CREATE INDEX queue_by_turn ON trueup.queue (priority, paid_synced_at NULLS FIRST, queued_at) WHERE wake_at IS NULL;
-
-DROP FUNCTION IF EXISTS trueup.mark_due(text[], text, boolean, text[], interval), trueup.confirm(text[], timestamptz),
-    trueup.tick(integer, integer);

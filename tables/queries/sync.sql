@@ -1,5 +1,5 @@
 -- name: accept_events
-SELECT outcome, wakeup FROM trueup.accept_events($1, $2, $3) ORDER BY place;
+SELECT outcome, workspace_id, wakeup FROM trueup.accept_events($1, $2, $3) ORDER BY place;
 
 -- name: claim_lookups
 SELECT subscription_id, event_id, last_try FROM trueup.claim_lookups($1);

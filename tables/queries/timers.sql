@@ -1,6 +1,6 @@
 -- name: claim_timer
 SELECT name, token::text, started_at, state
-FROM trueup.claim_timer($1, (SELECT trueup.period_now(t, $2) FROM trueup.timers AS t WHERE name = $1), $3);
+FROM trueup.claim_timer($1, trueup.period_now($1, $2), $3);
 
 -- name: lease_timer
 SELECT trueup.lease_timer($1, $2, $3);

@@ -6,7 +6,7 @@
 -- `hint` is the subscription as the payload has it, and `is_news` what to assume without one. They decide whether the
 -- event is urgent, and nothing else.
 CREATE OR REPLACE FUNCTION trueup.accept_events(batch jsonb, source text, head_start interval)
-RETURNS TABLE (place bigint, outcome text, wakeup jsonb) LANGUAGE plpgsql SECURITY DEFINER
+RETURNS TABLE (place bigint, outcome text, workspace_id text, wakeup jsonb) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
@@ -68,7 +68,7 @@ BEGIN
         workspace_ids, source, false, event_ids, least(coalesce(head_start, '0'), '10 minutes'), are_news
     );
     RETURN QUERY
-    SELECT listed.place, listed.outcome, CASE WHEN q.workspace_id IS NOT NULL THEN jsonb_build_object(
+    SELECT listed.place, listed.outcome, listed.workspace_id, CASE WHEN q.workspace_id IS NOT NULL THEN jsonb_build_object(
         'workspace_id', q.workspace_id, 'cause', source, 'priority', q.priority,
         'paid_synced_at', date_part('epoch', q.paid_synced_at)
     ) END

@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION trueup.listing_cost() RETURNS bigint LANGUAGE sql STA
 
 -- Whether a listing would cost less than half of the reads that it could spare, of those waiting at up to this priority.
 CREATE OR REPLACE FUNCTION trueup.listing_pays(up_to smallint) RETURNS boolean
-LANGUAGE plpgsql STABLE SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     cost bigint := trueup.listing_cost();
 BEGIN
@@ -17,8 +17,15 @@ BEGIN
 END $$;
 
 -- The period by which a timer is to be claimed now. A scan does not wait for its own when it pays.
-CREATE OR REPLACE FUNCTION trueup.period_now(t trueup.timers, period interval) RETURNS interval LANGUAGE sql STABLE
-RETURN CASE WHEN t.name = 'scan' AND t.fence IS NULL AND trueup.listing_pays({{UNPAID}}::smallint) THEN '0' ELSE period END;
+CREATE OR REPLACE FUNCTION trueup.period_now(timer text, period interval) RETURNS interval
+LANGUAGE plpgsql STABLE SET lock_timeout = '2s' AS $$
+BEGIN
+    RETURN CASE
+        WHEN timer <> 'scan' OR (SELECT fence FROM trueup.timers WHERE name = timer) IS NOT NULL THEN period
+        WHEN trueup.listing_pays({{UNPAID}}::smallint) THEN '0'
+        ELSE period
+    END;
+END $$;
 
 -- Starts a scan unless one is open, and returns the ranges still to list. A range's pages come one after another, so
 -- there are up to 20, cut where they hold equally many of the stored subscriptions and at least ten pages.

@@ -67,7 +67,8 @@ LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off AS $$
 BEGIN
     RETURN ARRAY(
         SELECT name FROM trueup.timers AS t
-        WHERE periods ? name AND trueup.timer_is_due(t, trueup.period_now(t, (periods -> name)::float8 * interval '1 second'))
+        WHERE periods ? name
+            AND trueup.timer_is_due(t, trueup.period_now(name, (periods -> name)::float8 * interval '1 second'))
         UNION ALL SELECT 'lookups' WHERE (SELECT min(due_at) FROM trueup.lookups) <= now()
         UNION ALL SELECT 'probe' FROM trueup.budget WHERE probe_at <= now()
     );

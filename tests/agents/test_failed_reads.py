@@ -35,7 +35,7 @@ async def test_a_failed_read_changes_neither_plan_nor_time(stack):
     await paying(stack, *kinds, "sound", TRUEUP_LEASE_SECONDS=6)
     with stack.account.quietly():
         for _ in range(100):
-            stack.account.create_subscription("cus_page", status="canceled")
+            stack.account.create_subscription("cus_page", status="unpaid")
         stack.account.update_subscription("sub_items", prices=[f"price_{number}" for number in range(15)])
     for kind in ("empty", "html", "cut", "hang_up"):
         stack.faults.garble(kind, customer=f"cus_{kind}")

@@ -40,7 +40,7 @@ async def send_with_status(stack, subscription, status):
 
 
 async def backlog(stack):
-    return (await stack.cli("status", "--json")).json["backlog_workspaces"]
+    return (await stack.cli("status", "--json")).json["figures"]["backlog_workspaces"]
 
 
 @pytest.mark.parametrize("thin", [False, True])

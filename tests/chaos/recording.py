@@ -55,12 +55,13 @@ async def record(cluster, application, never_happened):
     confirmations = [Write(**row) for row in await cluster.sql.fetch("SELECT * FROM chaos.confirmations")]
     seen = {workspace: rest for workspace, *rest in await cluster.sql.fetch(_ENTITLEMENTS)}
     received = {event: rest for event, *rest in await cluster.sql.fetch(_EVENTS)}
+    customers = {*application.links.values(), *(write.customer for write in writes if write.customer)}
     acks = {}
     for event, status, _, at in cluster.webhooks.deliveries:
         if 200 <= status < 300:
             acks.setdefault(event.id, Ack(event.id, event.customer, at, *received.get(event.id, [None])))
     return History(
-        stripe={customer: cluster.account.history(customer) for customer in application.links.values()},
+        stripe={customer: cluster.account.history(customer) for customer in customers},
         periods=dict(cluster.periods),
         reads={r.request_id: Read(r.customer, r.answered_from) for r in cluster.stripe.requests if r.status == 200},
         writes=writes,

@@ -18,7 +18,9 @@ CONDITIONS = {
     "began later": [("compare_step", r" AND w\.synced_at < s\.started_at", "")],
     "older claim": [("compare_step", r"w\.claimed_at < s\.started_at", "false")],
     "read since the link": [("synced_rows", r"\(?(\w+\.)?subscriptions IS NOT NULL\)?", "true")],
-    "none absent": [("compare_step", _SAME, "coalesce(stored.subscriptions, '{}') @> coalesce(listed.subscriptions, '{}')")],
+    "none absent": [
+        ("compare_step", _SAME, "coalesce(stored.subscriptions, '{}') @> coalesce(listed.subscriptions, '{}')")
+    ],
     "listing agrees": [("compare_step", _SAME, "(listed.subscriptions IS NULL) = (stored.subscriptions IS NULL)")],
     "overtaken read agrees": [("finish_claims", r"IF w\.subscriptions = result[^;]+? THEN", "IF true THEN")],
     "dated at its start": [("report_scan", _COMPLETED, f"{_COMPLETED} started_at = now(),")],
@@ -26,7 +28,10 @@ CONDITIONS = {
     "complete": [("open_scan", r"END IF;", "ELSE DELETE FROM trueup.scan_ranges; END IF;")],
     "unclaimed": [("compare_step", r" AND w\.fence IS NULL", "")],
     "row's revision lower": [("compare_step", _LOWER, "coalesce(waiting.revision, 0)")],
-    "inbox's revisions lower": [("compare_step", _LOWER, "w.revision"), ("stand_in", r" AND revision < s\.revision", "")],
+    "inbox's revisions lower": [
+        ("compare_step", _LOWER, "w.revision"),
+        ("stand_in", r" AND revision < s\.revision", ""),
+    ],
     "period alone": [("compare_step", r" AND listed\.dates_agree IS NOT FALSE", "")],
     "own read otherwise": [("compare_step", r"PERFORM trueup\.mark_due\(to_read[^;]+;", "")],
 }

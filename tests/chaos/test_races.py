@@ -67,10 +67,10 @@ async def a_read_from_before_the_listing_that_lands_after_it(scene):
 
 
 @race({"dated at its start": "listing"}, w="confirmation, sync")
-async def a_silent_change_after_its_page_was_read(scene):
+async def a_change_after_its_page_was_read(scene):
     async with scene.listing():
         scene.change_quietly(prices=["price_business"])
-    await scene.scan()
+    await scene.change(quantity=2)
 
 
 @race(w="unlink, link, sync")
@@ -109,7 +109,7 @@ async def a_silent_change_behind_a_renewal(scene):
 @race({"period alone": "listing"}, w="sync")
 async def a_silent_change_of_another_date(scene):
     await scene.renew()
-    scene.change_quietly(cancel_at_period_end=True)
+    scene.change_quietly(anchor=scene.account.now() - 86_400)
     await scene.scan()
 
 

@@ -4,6 +4,7 @@ import pytest
 from aiokafka import codec
 
 from streams import topic
+from tables.queue import Priority
 from tests.harness import reaches, until
 from tests.kafka.support import W, Watched, entries, flip_plans, flows_through_kafka, handed_over, produce, settings_of
 
@@ -57,8 +58,8 @@ async def test_compressed_records(stack):
         await watched.consuming()
         for name in ("gzip", "snappy", "lz4", "zstd"):
             await produce(stack, (name.encode(), b" " * 1000), compression_type=name)
-            await until(lambda: watched.mailboxes.peek() or watched.running.done())
-            assert [wakeup.workspace_id for wakeup in watched.mailboxes.take(True, 9)] == [name]
+            await until(lambda: watched.mailboxes.lanes() or watched.running.done())
+            assert [wakeup.workspace_id for wakeup in watched.mailboxes.take(Priority.URGENT, 9)] == [name]
 
 
 async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):

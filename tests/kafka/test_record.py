@@ -63,4 +63,6 @@ def test_any_bytes_can_be_queued(records):
     wakeups = [wakeup for key, value in records if (wakeup := decode(key, value))]
     for wakeup in wakeups:
         mailboxes.post(wakeup)
-    assert len(mailboxes.take(True, len(records))) == len({wakeup.workspace_id for wakeup in wakeups})
+    assert sum(len(mailboxes.take(lane, len(records))) for lane in mailboxes.lanes()) == len(
+        {wakeup.workspace_id for wakeup in wakeups}
+    )

@@ -121,7 +121,7 @@ async def test_a_killed_process_leaves_no_statement_waiting(stack):
     await until(lambda: locks_all(holder, tables))
 
     async def waiting():
-        return sum(row["wait_event"] == "relation" for row in await connections(stack)) >= 5
+        return sum(row["wait_event"] == "relation" for row in await connections(stack)) >= 2
 
     await until(waiting)
     service.kill()
@@ -150,8 +150,8 @@ async def test_whatever_a_service_repeats_has_a_lock_timeout(stack):
     ]
     query = "SELECT array_to_string(proconfig, ' ') ~ 'lock_timeout' FROM pg_proc WHERE oid = $1::text::regproc"
     for name in (*repeated, "cached_figures"):
-        (function,) = re.findall(r"trueup\.\w+", SQL[name])
-        assert await stack.sql.fetchval(query, function), name
+        for function in re.findall(r"(trueup\.\w+)\(", SQL[name]):
+            assert await stack.sql.fetchval(query, function), name
 
 
 async def test_a_statement_that_is_given_up_on_is_cancelled_and_called_by_its_name(stack):

@@ -60,7 +60,9 @@ async def released(bare_stack, old):
     await stack.sql.execute("SELECT trueup.unlink_customer('unlinked')")
     await command("override", "partner", "team", "--seats", 7, "--reason", "a deal", "--until", "30d")
     await command("extend", "--until", "2d", "--reason", "an outage")
-    await stack.sql.execute("UPDATE trueup.workspaces SET synced_at = now() - '80 h'::interval WHERE workspace_id = 'lapsed'")
+    await stack.sql.execute(
+        "UPDATE trueup.workspaces SET synced_at = now() - '80 h'::interval WHERE workspace_id = 'lapsed'"
+    )
     await stack.sql.execute(f"GRANT CREATE ON SCHEMA public TO {names['migrations']}")
     await (await stack.connect(stack.roles["migrations"])).execute(APPLICATION.format(**names))
     return stack
