@@ -71,14 +71,15 @@ BEGIN
     WITH judged AS MATERIALIZED (
         SELECT
             mark.*, due.at AS due_at, q.retry_at, was.urgent AS was_urgent,
-            CASE WHEN was.as_high AND due.at = w.due_at THEN q END AS unanswered,
+            CASE WHEN was.as_high AND due.at = w.due_at THEN ROW(q.*)::trueup.queue END AS unanswered,
             w.due_at IS NULL OR ((mark.urgent OR mark.event_id IS NOT NULL) AND NOT was.asked_for) AS takes_over,
             -- In a burst of events, a worker has the work already or is about to. Should it fail, wake_at stands.
             mark.event_id IS NOT NULL AND was.as_high AND due.at = w.due_at
                 AND q.wakeups = 0 AND q.wake_at > clock_timestamp() AS is_in_hand
         FROM unnest(marks) AS mark
         JOIN trueup.workspaces AS w USING (workspace_id)
-        LEFT JOIN trueup.queue AS q USING (workspace_id),
+        -- A plain join, if planned while the queue is empty, would read all of it for each batch of a wave.
+        LEFT JOIN LATERAL (SELECT * FROM trueup.queue WHERE workspace_id = mark.workspace_id LIMIT 1) AS q ON true,
         LATERAL (
             SELECT trueup.is_urgent(q.priority) IS TRUE, trueup.is_asked_for(q.priority) IS TRUE,
                    trueup.is_urgent(q.priority) OR (trueup.is_asked_for(q.priority) AND NOT mark.urgent)

@@ -13,7 +13,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Write:
-    """A committed change to a workspace's plan, dates, sync time or link. Within a workspace, ids are in commit order."""
+    """A committed change to a workspace's plan, dates, sync time or link. Its ids are in commit order."""
 
     id: int
     kind: str  # sync, stand_in (a listing's, for a sync), confirmation, link or unlink

@@ -152,7 +152,10 @@ async def test_neither_payload_nor_secret_is_logged_or_stored(s):
     await s.post(payload, {"Stripe-Signature": "t=1,v1=private-words"})
     await s.post(b"private-words")
     log = s.services[0].output()
-    tables = await s.sql.fetchval("SELECT schema_to_xml('trueup', true, false, '')::text")
+    tables = await s.sql.fetchval(
+        "SELECT string_agg(query_to_xml(query, true, false, '')::text, '') "
+        "FROM pg_tables, format('SELECT t::text FROM trueup.%I AS t', tablename) AS query WHERE schemaname = 'trueup'"
+    )
     for text in (log, tables):
         assert payload["id"] in text
         for private in ("private-words", OLD_SECRET, s.stripe.webhook_secret, s.stripe.api_key):

@@ -62,6 +62,11 @@ BACKLOG = """
     WHERE substr(workspace_id, 2)::integer > {size} / 2;
 """
 
+WAVE = """
+    SELECT trueup.mark_due(array_agg(workspace_id), 'webhook', false, array_agg('evt_' || workspace_id))
+    FROM trueup.workspaces WHERE substr(workspace_id, 2)::integer > 500;
+"""
+
 WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
 WRITTEN += (
     "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, projects"
@@ -222,18 +227,34 @@ async def behind(new_stack):
         yield stacks
 
 
-async def work_of(query, stack, without=None):
-    """Rows and pages read in the costliest call, by table and index. Nothing is left changed."""
+@pytest.fixture
+async def surprised(new_stack):
+    """The planner believes that the queue is empty, as it mostly is."""
+    hide = "CREATE TABLE hidden AS TABLE trueup.queue; DELETE FROM trueup.queue"
+    async with small_and_large(new_stack, FILL + hide) as stacks:
+        for stack in stacks:
+            await stack.sql.execute("INSERT INTO trueup.queue TABLE hidden")
+        yield stacks
+
+
+async def work_of(query, stack, without=None, then=None):
+    """Rows and pages read in the costliest call, by table and index. Nothing is left changed.
+
+    Given `then`, the calls are repeated after that script, with the plans that they made before it.
+    """
     sql, calls = await stack.connect(), []
     # Closing rolls back, and after a failure frees the locks that the next test needs.
     async with contextlib.AsyncExitStack() as exits:
         exits.push_async_callback(sql.close)
         # What earlier tests rolled back would otherwise be read too.
-        await sql.execute(f"VACUUM (INDEX_CLEANUP ON) {WRITTEN}")
+        if not then:
+            await sql.execute(f"VACUUM (INDEX_CLEANUP ON) {WRITTEN}")
         await sql.execute("BEGIN")
         if without:
             await sql.execute(f"DROP INDEX {without}")
-        for _ in range(CALLS):
+        for number in range(CALLS + bool(then)):
+            if number == CALLS:
+                await sql.execute(then)
             await sql.execute("SAVEPOINT call")
             before = dict(await sql.fetch(COUNTERS))
             await query(sql)
@@ -243,8 +264,8 @@ async def work_of(query, stack, without=None):
     return max(calls, key=lambda work: sum(work.values()))
 
 
-async def assert_flat(query, stacks, without=None):
-    small, large = [await work_of(query, stack, without) for stack in stacks]
+async def assert_flat(query, stacks, without=None, then=None):
+    small, large = [await work_of(query, stack, without, then) for stack in stacks]
     assert small, "Postgres counted nothing"
     assert sum(large.values()) <= sum(small.values()) * GROWTH + ALLOWANCE, f"work grows from {small} to {large}"
 
@@ -258,6 +279,11 @@ async def test_work_does_not_grow_with_the_tables(quiet, query):
 @pytest.mark.parametrize("query", QUERIES)
 async def test_work_does_not_grow_with_a_backlog(behind, query):
     await assert_flat(query, behind)
+
+
+@pytest.mark.parametrize("query", [tick, sweep, claim_and_finish, accept_events])
+async def test_work_does_not_grow_in_a_wave_that_came_after_the_planning(surprised, query):
+    await assert_flat(query, surprised, then=WAVE)
 
 
 @pytest.mark.parametrize(
