@@ -26,8 +26,10 @@ CREATE OR REPLACE FUNCTION trueup.has_arrears(subscriptions jsonb) RETURNS boole
 LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';
 
 -- From one subscription's dates: when it was last renewed.
-CREATE OR REPLACE FUNCTION trueup.period_start(dates jsonb) RETURNS timestamptz LANGUAGE sql IMMUTABLE
-RETURN (SELECT to_timestamp(max((value -> 'start')::bigint)) FROM jsonb_each(dates -> 'periods'));
+CREATE OR REPLACE FUNCTION trueup.period_start(dates jsonb) RETURNS timestamptz LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN (SELECT to_timestamp(max((value -> 'start')::bigint)) FROM jsonb_each(dates -> 'periods'));
+END $$;
 
 -- Whether dates differ at most in their periods' starts and ends, which is all that a renewal changes. Dates that the
 -- last release did not store, or that its worker did not give, are no difference.

@@ -24,7 +24,7 @@ DECLARE
     moment timestamptz := b.refilled_at;
     pace CONSTANT interval := '0.6 seconds';
     crowd integer := CASE
-        WHEN trueup.is_asked_for(as_priority) THEN least(greatest(cardinality(workspace_ids) - 4, 0), 8) ELSE 0
+        WHEN trueup.is_asked_for(as_priority) THEN least(greatest(cardinality(workspace_ids) - 4, 0), 12) ELSE 0
     END;
     workspace text;
     w trueup.workspaces;
@@ -71,7 +71,7 @@ BEGIN
         fence = tokens[array_position(claimed, workspace_id)],
         lease_until = moment + lease, claimed_at = moment, claimed_revision = revision,
         -- After a rest, a workspace's second read may follow at once; further ones keep the pace. When many
-        -- workspaces are waiting, the second waits up to 0.8 s, and so serves more of that workspace's events.
+        -- workspaces are waiting, the second waits up to 1.2 s, and so serves more of that workspace's events.
         paced_until = CASE
             WHEN paced_until + pace > moment THEN paced_until + pace
             ELSE moment + crowd * interval '0.1 seconds'

@@ -57,7 +57,7 @@ async def test_work_that_nobody_has_in_hand_is_woken_again(stack, state):
     assert await wakes(stack)
 
 
-@pytest.mark.parametrize(("waiting", "lane", "pause"), [(1, "URGENT", 0), (50, "URGENT", 0.8), (50, "PAID", 0)])
+@pytest.mark.parametrize(("waiting", "lane", "pause"), [(1, "URGENT", 0), (50, "URGENT", 1.2), (50, "PAID", 0)])
 async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, lane, pause):
     await wakes(stack)
     await sync.claim(stack.db, ["w", *map(str, range(1, waiting))], Priority[lane], 1e6, 30)
