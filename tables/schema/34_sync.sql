@@ -23,9 +23,7 @@ DECLARE
     b trueup.budget := trueup.open_budget(rate);
     moment timestamptz := b.refilled_at;
     pace CONSTANT interval := '0.6 seconds';
-    crowd integer := CASE
-        WHEN trueup.is_asked_for(as_priority) THEN least(greatest(cardinality(workspace_ids) - 4, 0), 12) ELSE 0
-    END;
+    is_crowded boolean := trueup.is_asked_for(as_priority) AND cardinality(workspace_ids) > 4;
     workspace text;
     w trueup.workspaces;
     claimed text[] := '{}';
@@ -71,10 +69,12 @@ BEGIN
         fence = tokens[array_position(claimed, workspace_id)],
         lease_until = moment + lease, claimed_at = moment, claimed_revision = revision,
         -- After a rest, a workspace's second read may follow at once; further ones keep the pace. When many
-        -- workspaces are waiting, the second waits up to 1.2 s, and so serves more of that workspace's events.
+        -- workspaces are waiting, the second waits until a second after the first was asked for, and so serves more
+        -- of that workspace's events.
         paced_until = CASE
             WHEN paced_until + pace > moment THEN paced_until + pace
-            ELSE moment + crowd * interval '0.1 seconds'
+            WHEN is_crowded THEN greatest(moment, pending_since + interval '1 second')
+            ELSE moment
         END
     WHERE workspace_id = ANY (claimed);
     UPDATE trueup.queue SET wake_at = moment + lease, wakeups = 0, coverable = false WHERE workspace_id = ANY (claimed);

@@ -2,6 +2,8 @@
 
 from uuid import uuid4
 
+from datetime import timedelta
+
 import pytest
 
 from tables import events, sync
@@ -57,9 +59,15 @@ async def test_work_that_nobody_has_in_hand_is_woken_again(stack, state):
     assert await wakes(stack)
 
 
-@pytest.mark.parametrize(("waiting", "lane", "pause"), [(1, "URGENT", 0), (50, "URGENT", 1.2), (50, "PAID", 0)])
-async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, lane, pause):
+@pytest.mark.parametrize(
+    ("waiting", "lane", "asked_ago", "waits"),
+    [(1, "URGENT", -5, False), (50, "URGENT", -5, True), (50, "URGENT", 5, False), (50, "PAID", -5, False)],
+)
+async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, lane, asked_ago, waits):
+    """A mark from the future stands for a recent one, however slow the machine."""
     await wakes(stack)
+    await stack.sql.execute("UPDATE trueup.workspaces SET pending_since = now() - $1 * interval '1 s'", asked_ago)
     await sync.claim(stack.db, ["w", *map(str, range(1, waiting))], Priority[lane], 1e6, 30)
     row = await stack.row("w")
-    assert (row["paced_until"] - row["claimed_at"]).total_seconds() == pause
+    until = row["pending_since"] + timedelta(seconds=1) if waits else row["claimed_at"]
+    assert row["paced_until"] == until
