@@ -1,8 +1,7 @@
 """Which events wake a worker, and how soon a workspace may be read again. No process runs."""
 
-from uuid import uuid4
-
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 
