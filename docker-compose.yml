@@ -7,6 +7,7 @@ x-trueup: &trueup
   environment:
     DATABASE_URL: postgresql://trueup:local-only@postgres:5432/trueup
     KAFKA_BOOTSTRAP_SERVERS: kafka:9092
+    TRUEUP_CHANGES_TOPIC: trueup.changes
     STRIPE_API_BASE: http://sandbox:12111
     STRIPE_API_KEY: sk_test_sandbox
     STRIPE_WEBHOOK_SECRET: whsec_sandbox

@@ -12,6 +12,7 @@ from importlib.metadata import version
 import structlog
 
 from agents.account import Account
+from agents.changes import TopicKeeper
 from agents.channel import Channel
 from agents.consumer import Consumer
 from agents.mailboxes import Mailboxes
@@ -22,7 +23,7 @@ from billing.reader import StripeReader
 from billing.settings import Settings
 from streams.intake import Outlet
 from streams.publisher import Publisher
-from tables import queue, timers
+from tables import feed, queue, timers
 from tables.database import Database
 from tables.errors import DatabaseError
 from tables.queue import WakeUp
@@ -34,6 +35,7 @@ _TICK_SECONDS = 0.25
 _TICK_CAP = 200
 _HEARTBEAT_SECONDS = 5
 _PRUNE_SECONDS = 3600
+_TOPIC_RETRY_SECONDS = 4
 # The tick and the reconciler never wait this long for anything, so one that is silent for longer has hung.
 _ALIVE_SECONDS = 60
 
@@ -46,16 +48,21 @@ class Worker:
         self._version = version("trueup")
         self._ticked_at = time.monotonic()
         self._mailboxes = Mailboxes()
-        self._feed: Consumer | Channel
+        self._source: Consumer | Channel
         self.outlet: Outlet
         if publisher:
             publisher.on_unsent = self._post_directly
-            self._feed, self.outlet = Consumer(settings, self._mailboxes, publisher), publisher
+            self._source, self.outlet = Consumer(settings, self._mailboxes, publisher), publisher
         else:
-            self._feed = self.outlet = Channel(settings, self._mailboxes)
+            self._source = self.outlet = Channel(settings, self._mailboxes)
         self._jobs = Jobs(db, settings.lease_seconds)
         self._jobs.add_timer("sweep", settings.sweep_seconds, self._sweep)
         self._jobs.add_timer("prune", _PRUNE_SECONDS, self._prune)
+        self._jobs.add("feed", self._write_feed)
+        if settings.changes_topic:
+            keeper = TopicKeeper(settings, db, settings.changes_topic)
+            self._jobs.add_timer("topic", _TOPIC_RETRY_SECONDS, keeper.keep)
+            self._jobs.add("news", keeper.wake)
         account = Account(settings, db, reader, self.outlet, self._jobs)
         self._reconciler = Reconciler(settings, db, account, self._mailboxes)
 
@@ -70,7 +77,7 @@ class Worker:
             sources = [
                 tasks.create_task(source)
                 for source in (
-                    self._feed.run(),
+                    self._source.run(),
                     every(_TICK_SECONDS, self._tick),
                     every(_HEARTBEAT_SECONDS, self._heartbeat),
                     *self._jobs.loops(),
@@ -100,9 +107,9 @@ class Worker:
 
     async def _heartbeat(self) -> None:
         transport, partitions = "in-process", []
-        if isinstance(self._feed, Consumer):
+        if isinstance(self._source, Consumer):
             transport = "kafka" if self.outlet.connected else "kafka, unreachable"
-            partitions = self._feed.partitions
+            partitions = self._source.partitions
         await timers.heartbeat(self._db, self._id, self._version, transport, partitions)
 
     async def _sweep(self, _: Run) -> State:
@@ -113,6 +120,9 @@ class Worker:
         if marked:
             log.info("sweep", workspaces=marked)
         return {"workspaces": marked}
+
+    async def _write_feed(self) -> None:
+        await feed.write(self._db)
 
     async def _prune(self, _: Run) -> State:
         await timers.prune(self._db, self._settings.history_days)

@@ -87,7 +87,13 @@ scanned = _metric(
     "Workspaces judged by account scans. Those whose sync a scan stood in for count as confirmed too.",
     outcome=SCAN_OUTCOMES,
 )
-timer_runs = _metric(Counter, "timer_runs", "Runs of periodic jobs.", timer=_TIMERS, outcome=("ok", "failed"))
+timer_runs = _metric(Counter, "timer_runs", "Runs of periodic jobs.", timer=(*_TIMERS, "topic"), outcome=("ok", "failed"))
+changes_published = _metric(
+    Counter,
+    "changes_published",
+    "Records sent to the changes topic. A correction follows one that was found there out of date.",
+    cause=("change", "correction"),
+)
 
 stripe_requests = _metric(
     Counter, "stripe_requests", "Requests to Stripe.", endpoint=_ENDPOINTS, outcome=("ok", *ERROR_KINDS)
@@ -164,6 +170,13 @@ FIGURES = (
     Figure(
         "timer_age_seconds", "Time since each periodic job last succeeded, or since installation.", "timer", _TIMERS
     ),
+    Figure(
+        "feed_delay_seconds",
+        "Age of the oldest thing that the feed has yet to do: a single change, a mass or timed one, a row for the topic.",
+        "stage",
+        ("live", "bulk", "topic"),
+    ),
+    Figure("feed_newest_id", "The id of the feed's newest row, and so how many it has had."),
     Figure("workers_alive", "Workers that gave a sign of life in the last 20 s."),
 )
 

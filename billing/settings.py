@@ -54,11 +54,17 @@ class Settings(BaseSettings):
     topic: str = _setting(
         "TRUEUP_TOPIC", "trueup.reconcile", "The topic, and the consumer group's name.", pattern=r"^[\w.-]{1,200}$"
     )
+    changes_topic: str | None = _setting(
+        "TRUEUP_CHANGES_TOPIC",
+        None,
+        "A compacted topic on which workers keep every workspace's entitlement. Give each worker the same.",
+        pattern=r"^[\w.-]{1,200}$",
+    )
     topic_partitions: int = _setting(
-        "TRUEUP_TOPIC_PARTITIONS", 12, "Used when creating the topic. Workers past this number get none.", ge=1
+        "TRUEUP_TOPIC_PARTITIONS", 12, "Used when creating a topic. Workers past this number get none.", ge=1
     )
     topic_replication: int | None = _setting(
-        "TRUEUP_TOPIC_REPLICATION", None, "Used when creating the topic. Without it, the broker's default.", ge=1
+        "TRUEUP_TOPIC_REPLICATION", None, "Used when creating a topic. Without it, the broker's default.", ge=1
     )
 
     host: str = _setting("TRUEUP_HOST", "127.0.0.1", "The address that both ports bind to.")
@@ -119,6 +125,12 @@ class Settings(BaseSettings):
                 "KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and a KAFKA_SECURITY_PROTOCOL that starts with SASL "
                 "go together: set all or none"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _changes_have_a_place(self) -> Self:
+        if self.changes_topic and (not self.kafka_servers or self.changes_topic == self.topic):
+            raise ValueError("TRUEUP_CHANGES_TOPIC needs KAFKA_BOOTSTRAP_SERVERS, and another name than TRUEUP_TOPIC")
         return self
 
     @property

@@ -112,6 +112,17 @@ groups:
           summary: The {{ $labels.priority }} backlog needs {{ $value | humanizeDuration }} to clear.
           runbook_url: docs/runbook.md#trueupbacklog
 
+      - alert: TrueupFeedBehind
+        # A mass change may take minutes, and single changes pass it.
+        expr: |
+          max by (stage) (trueup_feed_delay_seconds{job="trueup", stage=~"live|topic"}) > 60
+          or max by (stage) (trueup_feed_delay_seconds{job="trueup", stage="bulk"}) > 1800
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The feed's {{ $labels.stage }} stage is {{ $value | humanizeDuration }} behind, and so is every copy.
+          runbook_url: docs/runbook.md#trueupfeedbehind
+
       - alert: TrueupStuckWorkspaces
         expr: max(trueup_stuck_workspaces{job="trueup"}) > 0
         for: 15m
@@ -187,9 +198,9 @@ groups:
           runbook_url: docs/runbook.md#trueupwithoutkafka
 
       - alert: TrueupJobFailing
-        # By runs and not by age, because a job may be turned off or given any period.
+        # By runs and not by age, because a job may be turned off or given any period. A run of `topic` has no good end.
         expr: |
-          sum by (timer) (increase(trueup_timer_runs_total{job="trueup", outcome="failed"}[2h])) > 0
+          sum by (timer) (increase(trueup_timer_runs_total{job="trueup", outcome="failed", timer!="topic"}[2h])) > 0
           unless sum by (timer) (increase(trueup_timer_runs_total{job="trueup", outcome="ok"}[2h])) > 0
         for: 30m
         labels: { severity: ticket }

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
@@ -20,7 +20,7 @@ _REQUEST_SECONDS = 4
 _ADMIN_SECONDS = 10
 _CLOSE_SECONDS = 1
 # An old wake-up is worth nothing: the timer has long since sent another.
-_RETENTION_MS = 3600 * 1000
+_WAKEUPS = {"retention.ms": str(3600 * 1000)}
 
 _SERVER = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(\d{1,5}))?")
 # The event loop keeps only weak references to tasks.
@@ -154,14 +154,13 @@ async def count_partitions(client: AIOKafkaAdminClient, topic: str) -> int:
     return next((len(t["partitions"]) for t in await client.describe_topics() if t["topic"] == topic), 0)
 
 
-async def ensure_topic(settings: Settings) -> bool:
-    """Create the topic unless it exists. Returns whether this call did."""
+async def ensure_topic(settings: Settings, name: str | None = None, config: Mapping[str, str] = _WAKEUPS) -> bool:
+    """Create a topic, by default that of wake-ups, unless it exists. Returns whether this call did."""
+    name = name or settings.topic
     async with admin(settings) as client:
-        if await count_partitions(client, settings.topic):
+        if await count_partitions(client, name):
             return False
-        topic = NewTopic(
-            settings.topic, settings.topic_partitions, 1, topic_configs={"retention.ms": str(_RETENTION_MS)}
-        )
+        topic = NewTopic(name, settings.topic_partitions, 1, topic_configs=dict(config))
         topic.replication_factor = settings.topic_replication or -1  # The constructor refuses "the broker's default".
         _, code, *message = (await client.create_topics([topic])).topic_errors[0]
     error = errors.for_code(code)
@@ -169,10 +168,10 @@ async def ensure_topic(settings: Settings) -> bool:
         return error is errors.NoError
     if error in (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError):
         raise KafkaError(
-            f"Topic {settings.topic} is missing or hidden, and this Kafka user is not permitted to create it. Have it "
+            f"Topic {name} is missing or hidden, and this Kafka user is not permitted to create it. Have it "
             f"created with {settings.topic_partitions} partitions, or run `trueup topic` as a user who may."
         )
     raise KafkaError(
-        f"Kafka would not create topic {settings.topic}: {message[0] if message else error.__name__} "
+        f"Kafka would not create topic {name}: {message[0] if message else error.__name__} "
         "Check TRUEUP_TOPIC_PARTITIONS and TRUEUP_TOPIC_REPLICATION."
     )

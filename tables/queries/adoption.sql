@@ -24,7 +24,7 @@ SELECT trueup.write_links('import', $1, $2, $3, $4, $5);
 
 -- name: close_import
 -- Without new statistics the planner would take the table for as small as it was.
-SELECT trueup.announce('');
+SELECT trueup.notify('');
 ANALYZE trueup.workspaces, trueup.queue;
 
 -- name: compare_plans

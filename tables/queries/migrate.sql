@@ -43,7 +43,7 @@ SELECT trueup.structure_version();
 -- The rows that migrations insert, for tables that were restored empty. A migration that adds one adds it here too.
 INSERT INTO trueup.config DEFAULT VALUES ON CONFLICT DO NOTHING;
 INSERT INTO trueup.budget DEFAULT VALUES ON CONFLICT DO NOTHING;
-INSERT INTO trueup.timers (name) VALUES ('sweep'), ('scan'), ('catch_up'), ('prune') ON CONFLICT DO NOTHING;
+INSERT INTO trueup.timers (name) VALUES ('sweep'), ('scan'), ('catch_up'), ('prune'), ('topic') ON CONFLICT DO NOTHING;
 INSERT INTO trueup.figures_cache (name) VALUES ('figures'), ('totals') ON CONFLICT DO NOTHING;
 
 -- name: record_migration

@@ -55,7 +55,3 @@ CREATE OR REPLACE FUNCTION trueup.structure_version() RETURNS integer LANGUAGE s
 
 -- After this many failures in a row, a workspace is stuck.
 CREATE OR REPLACE FUNCTION trueup.stuck_after() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 8;
-
--- Tells listening applications that an entitlement has changed. An empty id means every workspace.
-CREATE OR REPLACE FUNCTION trueup.announce(workspace_id text) RETURNS void
-LANGUAGE sql RETURN pg_notify('trueup_entitlements', workspace_id);

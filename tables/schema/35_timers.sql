@@ -101,6 +101,7 @@ LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
 DECLARE
     events integer;
     changes integer;
+    more boolean;
 BEGIN
     -- Stripe can resend an event for 30 days.
     DELETE FROM trueup.events WHERE event_id = ANY (ARRAY(
@@ -113,7 +114,9 @@ BEGIN
     ));
     GET DIAGNOSTICS changes = ROW_COUNT;
     DELETE FROM trueup.workers WHERE seen_at < now() - interval '1 day';
-    RETURN trueup.prune_usage(cap) OR cap IN (events, changes);
+    more := trueup.prune_usage(cap) OR cap IN (events, changes);
+    -- Last, since the feed is not written from here until the commit.
+    RETURN trueup.prune_feed(cap) OR more;
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.heartbeat(worker text, version text, transport text, partitions integer[])

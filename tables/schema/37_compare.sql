@@ -17,7 +17,8 @@ BEGIN
     WHERE workspace_id = ANY (workspace_ids);
     DELETE FROM trueup.queue WHERE workspace_id = ANY (workspace_ids);
     DELETE FROM trueup.inbox WHERE workspace_id = ANY (workspace_ids) AND revision < s.revision;
-    PERFORM trueup.announce(unnest(workspace_ids));
+    PERFORM trueup.announce_in_bulk(workspace_ids);
+    PERFORM trueup.notify(unnest(workspace_ids));
     PERFORM trueup.stamp_arrears(subscriptions, subscriptions, dates) FROM trueup.workspaces
     WHERE workspace_id = ANY (workspace_ids) AND trueup.has_arrears(subscriptions);
 END $$;

@@ -61,9 +61,10 @@ BEGIN
     FROM woken ORDER BY priority, woken.paid_synced_at NULLS FIRST, queued_at;
 END $$;
 
--- The jobs that have work: of the timers in `periods`, {name: seconds}, and `lookups` and `probe`.
+-- The jobs that have work: of the timers in `periods`, {name: seconds}, and `lookups`, `probe`, `feed` and `news`
+-- for the topic.
 CREATE OR REPLACE FUNCTION trueup.due_jobs(periods jsonb) RETURNS text[]
-LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off AS $$
 BEGIN
     RETURN ARRAY(
         SELECT name FROM trueup.timers AS t
@@ -71,5 +72,6 @@ BEGIN
             AND trueup.timer_is_due(t, trueup.period_now(name, (periods -> name)::float8 * interval '1 second'))
         UNION ALL SELECT 'lookups' WHERE (SELECT min(due_at) FROM trueup.lookups) <= now()
         UNION ALL SELECT 'probe' FROM trueup.budget WHERE probe_at <= now()
+        UNION ALL SELECT DISTINCT CASE stage WHEN 'topic' THEN 'news' ELSE 'feed' END FROM trueup.feed_backlog WHERE since IS NOT NULL
     );
 END $$;

@@ -1,7 +1,7 @@
 -- Erasing a workspace. A table that holds a workspace's, a customer's or a subscription's id must be covered here.
 
--- Returns whether trueup had anything of it. Its customers are the one linked and those in its history, unless
--- another workspace has them now.
+-- Returns whether trueup had anything of it. Its customers are the one linked and those in its history and
+-- the feed, unless another workspace has them now.
 CREATE OR REPLACE FUNCTION trueup.forget_workspace(workspace_id text) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '10s' AS $$
 #variable_conflict use_column
@@ -12,6 +12,7 @@ DECLARE
     had_any boolean := false;
     customers text[];
     subscriptions text[];
+    nobody CONSTANT jsonb := '{"customer_id": null, "subscription_id": null}';
 BEGIN
     PERFORM trueup.check_workspace_id(workspace);
     -- A catalogue that is being prepared may have a move for it, which nobody else can see yet.
@@ -21,23 +22,34 @@ BEGIN
     customers := ARRAY(
         SELECT id FROM (
             SELECT unnest(customers) UNION SELECT customer_id FROM trueup.history WHERE workspace_id = workspace
+            UNION SELECT new ->> 'customer_id' FROM trueup.feed WHERE workspace_id = workspace
         ) AS own (id)
         WHERE id IS NOT NULL AND NOT EXISTS (SELECT FROM trueup.workspaces WHERE customer_id = id AND workspace_id <> workspace)
     );
     PERFORM set_config('trueup.pruning', 'on', true);
     FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.used_keys, trueup.grants, trueup.adjustments, trueup.history,
-        trueup.inbox, trueup.queue, trueup.moves, trueup.written_meanwhile, trueup.unconfirmed, trueup.workspaces}'::regclass[]
+        trueup.inbox, trueup.queue, trueup.moves, trueup.written_meanwhile, trueup.unconfirmed, trueup.workspaces,
+        trueup.told}'::regclass[]
     LOOP
         EXECUTE format('DELETE FROM %s WHERE workspace_id = $1', home) USING workspace;
         GET DIAGNOSTICS erased = ROW_COUNT;
         had_any := had_any OR erased > 0;
     END LOOP;
 
+    -- An earlier `forgotten` stays, or a reader that has yet to get it would keep the workspace.
+    DELETE FROM trueup.announcements WHERE workspace_id = workspace AND kind <> 'forgotten';
+    DELETE FROM trueup.feed WHERE workspace_id = workspace AND kind <> 'forgotten';
+    INSERT INTO trueup.announcements (workspace_id, kind) SELECT workspace, 'forgotten' WHERE had_any;
+
     IF customers <> '{}' THEN
-        -- These two have no index by customer, and are read whole.
+        -- These three have no index by customer, and are read whole.
         UPDATE trueup.history SET customer_id = NULL, event_id = NULL, request_id = NULL,
             note = CASE WHEN request_id IS NULL THEN note END -- A sync's note names the subscription.
         WHERE customer_id = ANY (customers);
+        UPDATE trueup.feed SET
+            old = CASE WHEN old ->> 'customer_id' = ANY (customers) THEN old || nobody ELSE old END,
+            new = CASE WHEN new ->> 'customer_id' = ANY (customers) THEN new || nobody ELSE new END
+        WHERE ARRAY[old ->> 'customer_id', new ->> 'customer_id'] && customers;
         WITH gone AS (DELETE FROM trueup.subscription_owners WHERE customer_id = ANY (customers) RETURNING subscription_id)
         SELECT array_agg(subscription_id) INTO subscriptions FROM gone;
         DELETE FROM trueup.arrears WHERE subscription_id = ANY (subscriptions);
@@ -47,6 +59,6 @@ BEGIN
         -- An event's own id stays, or the catch-up would take the event for a new one and store its customer again.
         UPDATE trueup.events SET customer_id = NULL WHERE customer_id = ANY (customers);
     END IF;
-    PERFORM set_config('trueup.pruning', '', true), trueup.announce(workspace);
+    PERFORM set_config('trueup.pruning', '', true), trueup.notify(workspace);
     RETURN had_any;
 END $$;

@@ -80,11 +80,23 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.still_used(used bigint, counted_from timestamptz, starts timestamptz) RETURNS bigint
 LANGUAGE sql IMMUTABLE RETURN CASE WHEN counted_from >= starts THEN used ELSE 0 END;
 
+-- The counter remembers the warnings, so giving units back and using them again does not repeat one.
+CREATE OR REPLACE FUNCTION trueup.warn(workspace text, reading trueup.usage_row, thresholds integer[]) RETURNS void
+LANGUAGE sql SET timezone = 'UTC' AS $$
+    UPDATE trueup.counters SET warned = thresholds[cardinality(thresholds)]
+    WHERE (workspace_id, quota) = (workspace COLLATE "default", reading.name);
+    INSERT INTO trueup.announcements (workspace_id, kind, warning)
+    SELECT workspace, 'quota', to_jsonb(reading) || jsonb_build_object('threshold', unnest(thresholds));
+$$;
+
 CREATE OR REPLACE FUNCTION trueup.consume(workspace_id text, quota text, amount bigint DEFAULT 1, key text DEFAULT NULL)
 RETURNS trueup.usage_row LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     allowed record;
     total bigint;
+    last_warning integer;
+    reached integer[];
+    result trueup.usage_row;
 BEGIN
     IF (amount BETWEEN -{{MOST}} AND {{MOST}}) IS NOT TRUE THEN
         RAISE EXCEPTION 'the amount is %', coalesce(amount::text, 'NULL')
@@ -109,9 +121,10 @@ BEGIN
     ON CONFLICT ON CONSTRAINT counters_pkey DO UPDATE SET
         -- One above the most that any stop_at can be, so that the cap never hides an excess.
         used = least(greatest(trueup.still_used(c.used, c.counted_from, allowed.starts) + amount, 0), {{MOST}} + 1),
+        warned = trueup.still_used(c.warned, c.counted_from, allowed.starts),
         counted_from = greatest(c.counted_from, allowed.starts),
         resets_at = CASE WHEN c.counted_from >= allowed.ends THEN c.resets_at ELSE allowed.ends END
-    RETURNING used, resets_at INTO total, allowed.ends;
+    RETURNING used, resets_at, warned INTO total, allowed.ends, last_warning;
     IF amount > 0 AND total > allowed.stop_at THEN
         PERFORM trueup.refuse(
             workspace_id, quota, allowed.stop_at, total,
@@ -119,7 +132,16 @@ BEGIN
             CASE WHEN allowed.ends IS NULL THEN 'Upgrade the workspace.' ELSE 'Upgrade the workspace, or wait for the reset.' END
         );
     END IF;
-    RETURN ROW(quota, 'quota'::text, total, allowed.included, allowed.stop_at, allowed.ends);
+    result := ROW(quota, 'quota'::text, total, allowed.included, allowed.stop_at, allowed.ends);
+    reached := ARRAY(
+        SELECT DISTINCT threshold FROM trueup.quotas, unnest(warn_at) AS threshold
+        WHERE name = quota AND amount > 0 AND threshold > last_warning AND total * 100 >= allowed.included::numeric * threshold
+        ORDER BY 1
+    );
+    IF reached <> '{}' THEN
+        PERFORM trueup.warn(workspace_id, result, reached);
+    END IF;
+    RETURN result;
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.usage(workspace_id text) RETURNS SETOF trueup.usage_row

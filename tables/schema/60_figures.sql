@@ -102,8 +102,12 @@ BEGIN
         'stripe_budget', jsonb_build_object('configured', b.rate, 'current', b.rate * trueup.current_share(b)),
         'timer_age_seconds', (
             SELECT jsonb_object_agg(name, date_part('epoch', now() - coalesce(succeeded_at, c.installed_at)))
-            FROM trueup.timers
+            FROM trueup.timers WHERE name <> 'topic'
         ),
+        'feed_delay_seconds', (
+            SELECT jsonb_object_agg(stage, greatest(date_part('epoch', now() - since), 0)) FROM trueup.feed_backlog
+        ),
+        'feed_newest_id', trueup.newest_change(),
         'broken_guards', (SELECT count(*) FROM trueup.broken_guards()),
         'workers_alive', trueup.workers_alive()
     );

@@ -6,8 +6,8 @@ CREATE OR REPLACE FUNCTION trueup.rights() RETURNS TABLE (profile text, privileg
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
-            ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage}'::text[],
-                '{entitlements,entitlement_details,migrations}'::text[]),
+            ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage,changes,newest_change}'::text[],
+                '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
             ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume}', '{}'),
             ('migrations', '{enforce_limit,stop_enforcing_limit,suspend_limits,
                 check_enforceable,cannot_enforce,column_type,check_pool,write_count,add_triggers,by_statement,by_row,

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import json
+import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -27,6 +29,7 @@ FOUND_A_PROBLEM = 3
 SHOWN = 20
 
 _JSON = "trueup.json"
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def _note_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
@@ -113,8 +116,14 @@ def say_rest(total: int) -> None:
         say(f"  and {total - SHOWN:,} more; --json lists them all")
 
 
+def json_text(value: object, option: int = 0) -> str:
+    """JSON lets characters that steer a terminal stand as they are, so those are escaped here."""
+    text = orjson.dumps(value, option=option).decode()
+    return _NOT_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)
+
+
 def print_json(value: object) -> None:
-    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2))
+    click.echo(json_text(value, orjson.OPT_INDENT_2))
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), indent: str = "  ") -> None:

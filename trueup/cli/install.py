@@ -86,7 +86,8 @@ async def revoke(db: Database, profile: str, role: str) -> None:
 
 @click.command()
 def topic() -> None:
-    """Create the Kafka topic, for when the services' own user may not."""
+    """Create the Kafka topics, for when the services' own user may not."""
+    from streams.changes import CONFIG
     from streams.topic import ensure_topic
     from trueup.logs import configure_logs
 
@@ -94,10 +95,14 @@ def topic() -> None:
     configure_logs(settings)
     if not settings.kafka_servers:
         raise TrueupError("KAFKA_BOOTSTRAP_SERVERS is not set. Without a broker there is no topic to create.")
-    if asyncio.run(ensure_topic(settings)):
-        say(f"Created {settings.topic} with {settings.topic_partitions} partitions.")
-    else:
-        say(f"{settings.topic} exists already, and was left as it is.")
+    created = {settings.topic: asyncio.run(ensure_topic(settings))}
+    if settings.changes_topic:
+        created[settings.changes_topic] = asyncio.run(ensure_topic(settings, settings.changes_topic, CONFIG))
+    for name, is_new in created.items():
+        if is_new:
+            say(f"Created {name} with {settings.topic_partitions} partitions.")
+        else:
+            say(f"{name} exists already, and was left as it is.")
 
 
 @click.command()

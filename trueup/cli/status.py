@@ -25,6 +25,7 @@ from trueup.cli.common import (
 
 _STALLED_SECONDS = 300
 _BEHIND_SECONDS = 10
+_FEED_STAGES = {"live": ("single changes", 60), "bulk": ("mass and timed changes", 1800), "topic": ("the topic", 60)}
 _LANES = {
     "urgent": "Changes and requests waiting",
     "link": "New links waiting",
@@ -92,6 +93,9 @@ def _problems(report: Status) -> Iterator[str]:
         yield f"A webhook or request has waited {span(waited)} for its sync."
     if (clears_in := f["backlog_clears_in_seconds"]["urgent"]) > _STALLED_SECONDS:
         yield f"Changes and requests need {span(clears_in)} to clear. Raise TRUEUP_STRIPE_RATE if Stripe allows it."
+    for stage, (what, allowed) in _FEED_STAGES.items():
+        if (delay := f["feed_delay_seconds"][stage]) > allowed:
+            yield f"The feed is {span(delay)} behind with {what}. The workers' logs say why."
     if f["stuck_workspaces"]:
         yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
     if prices := report.unknown_prices:
@@ -139,6 +143,8 @@ def _work(report: Status) -> Iterator[tuple[str, str]]:
         yield name, f"{count:,}, the oldest for {span(age)}; clear in about {span(clears_in)}" if count else "0"
     failing = ", ".join(f"{count:,} {kind}" for kind, count in f["failing_workspaces"].items() if count)
     yield "Failing", f"{failing}; {f['stuck_workspaces']:,} stuck" if failing else "0"
+    delay = max(f["feed_delay_seconds"].values())
+    yield "Feed", f"at id {f['feed_newest_id']}, " + (f"{span(delay)} behind" if delay >= 1 else "up to date")
     yield "Stripe budget", "{current:.1f} of {configured:g} requests a second".format(**f["stripe_budget"])
     for timer, name in (("sweep", "sweep"), ("scan", "account scan"), ("catch_up", "event catch-up")):
         done = timer in report.timers_run
