@@ -70,7 +70,9 @@ class TopicKeeper:
             ends = await topic.ends()
             if any(ends[number] < end for number, end in progress.ends.items()):
                 return
-            if not self._has_news.is_set() and all(progress.checked.get(number, 0) >= end for number, end in ends.items()):
+            if not self._has_news.is_set() and all(
+                progress.checked.get(number, 0) >= end for number, end in ends.items()
+            ):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._has_news.wait(), _WATCH_SECONDS)
                 continue

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import bulk, machine, quotas, reads, report, scale, upgrade, wave
+from benchmarks import bulk, feed, machine, quotas, reads, report, scale, upgrade, wave
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -171,6 +171,15 @@ def upgrading(sizes: tuple[int, ...]) -> None:
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         results = {size: uvloop.run(upgrade.measure(folder, size)) for size in sorted(set(sizes))}
     click.echo(upgrade.section(results))
+
+
+@main.command("feed")
+@_sizes_option
+def telling(sizes: tuple[int, ...]) -> None:
+    """Measure a new catalogue's way through the feed and the changes topic."""
+    with _bench_room(kafka=True, peers=[]) as (folder, broker):
+        results = {size: uvloop.run(feed.measure(folder, broker, size)) for size in sorted(set(sizes))}
+    click.echo(feed.section(results))
 
 
 @main.command("reads")

@@ -87,7 +87,9 @@ scanned = _metric(
     "Workspaces judged by account scans. Those whose sync a scan stood in for count as confirmed too.",
     outcome=SCAN_OUTCOMES,
 )
-timer_runs = _metric(Counter, "timer_runs", "Runs of periodic jobs.", timer=(*_TIMERS, "topic"), outcome=("ok", "failed"))
+timer_runs = _metric(
+    Counter, "timer_runs", "Runs of periodic jobs.", timer=(*_TIMERS, "topic"), outcome=("ok", "failed")
+)
 changes_published = _metric(
     Counter,
     "changes_published",

@@ -128,9 +128,9 @@ class Settings(BaseSettings):
         return self
 
     @model_validator(mode="after")
-    def _changes_have_a_place(self) -> Self:
-        if self.changes_topic and (not self.kafka_servers or self.changes_topic == self.topic):
-            raise ValueError("TRUEUP_CHANGES_TOPIC needs KAFKA_BOOTSTRAP_SERVERS, and another name than TRUEUP_TOPIC")
+    def _topics_differ(self) -> Self:
+        if self.changes_topic == self.topic:
+            raise ValueError("TRUEUP_CHANGES_TOPIC needs another name than TRUEUP_TOPIC, which carries wake-ups")
         return self
 
     @property
@@ -143,6 +143,12 @@ class Settings(BaseSettings):
             name = Settings.model_fields[field].validation_alias
             raise TrueupError(f"{name} is not set. Set it, or {name}_FILE to a file that holds it.")
         return value.get_secret_value()
+
+    def require_broker_for_changes(self) -> None:
+        if self.changes_topic and not self.kafka_servers:
+            raise TrueupError(
+                "TRUEUP_CHANGES_TOPIC needs a broker. Set KAFKA_BOOTSTRAP_SERVERS, or give `dev` --kafka."
+            )
 
 
 def load_settings(**overrides: Any) -> Settings:

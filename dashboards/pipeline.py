@@ -11,9 +11,9 @@ _REFUSALS = "bad_signature|malformed|too_large|unavailable"
 def pipeline() -> Dashboard:
     return board(
         "pipeline",
-        "One row for each stage: gateway, Kafka, backlog, workers, Stripe and Postgres.",
+        "One row for each stage: gateway, Kafka, backlog, workers, Stripe, Postgres and the feed.",
         "6h",
-        [(8, row()) for row in (_gateway, _kafka, _backlog, _workers, _stripe, _postgres)],
+        [(8, row()) for row in (_gateway, _kafka, _backlog, _workers, _stripe, _postgres, _feed)],
     )
 
 
@@ -192,5 +192,26 @@ def _postgres() -> list[Panel]:
             {"{{timer}}": figure("timer_age_seconds", by="timer")},
             "s",
             above(7200),
+        ),
+    ]
+
+
+def _feed() -> list[Panel]:
+    return [
+        chart(
+            "Feed delay",
+            "How long the feed has had something to do. `live` is single changes, and `topic` is rows not yet on the "
+            "changes topic. `bulk` is mass and timed changes, which may take minutes after a new catalogue.",
+            {"{{stage}}": figure("feed_delay_seconds", by="stage")},
+            "s",
+            above(60, 1800),
+        ),
+        chart(
+            "Records published in 5 minutes",
+            "Sent to the changes topic. A `correction` replaces a value that was found there out of date, as after "
+            "a frozen worker woke. Steady corrections mean that another installation writes to the same topic.",
+            {"{{cause}}": count("changes_published", "5m", by="cause")},
+            "short",
+            NO_LIMIT,
         ),
     ]

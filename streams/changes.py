@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from billing.ids import is_name
@@ -23,6 +24,26 @@ _STEP_SECONDS = 10
 _CLOSE_SECONDS = 1
 _READ_RECORDS = 10_000
 _SET_ON_THE_TOPIC = 1
+_RIGHTS = "This Kafka user needs Read, Write and DescribeConfigs on it."
+
+
+async def require_compact(client: AIOKafkaAdminClient, name: str, *, may_alter: bool) -> None:
+    """A broker that creates topics on demand gives a lost one its defaults, which delete by age."""
+    (described,) = await client.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+    code, *_, entries = described.resources[0]
+    if code:
+        raise topic.KafkaError(f"Cannot read the settings of topic {name}: {errors.for_code(code).__name__}. {_RIGHTS}")
+    if CONFIG.items() <= {key: value for key, value, *_ in entries}.items():
+        return
+    if may_alter:
+        own = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_THE_TOPIC}
+        (altered,) = await client.alter_configs([ConfigResource(ConfigResourceType.TOPIC, name, own | CONFIG)])
+        if not altered.resources[0][0]:
+            return
+    raise topic.KafkaError(
+        f"Topic {name} is not compacted, so it would lose workspaces. Set its cleanup.policy to compact, or name a new "
+        "topic in TRUEUP_CHANGES_TOPIC."
+    )
 
 
 class ChangesTopic:
@@ -34,33 +55,20 @@ class ChangesTopic:
         self._consumer = AIOKafkaConsumer(**options, enable_auto_commit=False, auto_offset_reset="earliest")
         self._partitions: list[TopicPartition] = []
 
-    async def _open(self, is_ours: bool) -> None:
+    async def open(self, is_ours: bool) -> None:
         await topic.ensure_topic(self._settings, self._name, CONFIG)
         async with asyncio.timeout(_STEP_SECONDS):
             await self._producer.start()
             await self._consumer.start()
             self._partitions = [TopicPartition(self._name, n) for n in await self._producer.partitions_for(self._name)]
             self._consumer.assign(self._partitions)
-        await self._make_compact(may_alter=is_ours or not any((await self.ends()).values()))
-
-    async def _make_compact(self, may_alter: bool) -> None:
-        """A broker that creates topics on demand gives a lost one its defaults, which delete by age."""
+        is_empty = not any((await self.ends()).values())
         async with topic.admin(self._settings) as client:
-            (described,) = await client.describe_configs([ConfigResource(ConfigResourceType.TOPIC, self._name)])
-            code, *_, entries = described.resources[0]
-            if code:
-                raise errors.for_code(code)(self._name)
-            if CONFIG.items() <= {name: value for name, value, *_ in entries}.items():
-                return
-            if may_alter:
-                own = {name: value for name, value, _, source, *_ in entries if source == _SET_ON_THE_TOPIC}
-                altered = await client.alter_configs([ConfigResource(ConfigResourceType.TOPIC, self._name, own | CONFIG)])
-                if not altered[0].resources[0][0]:
-                    return
-        raise topic.KafkaError(
-            f"Topic {self._name} is not compacted, so it would lose workspaces. Set its cleanup.policy to compact, or "
-            "name a new topic in TRUEUP_CHANGES_TOPIC."
-        )
+            await require_compact(client, self._name, may_alter=is_ours or is_empty)
+
+    async def close(self) -> None:
+        await topic.close_within(_CLOSE_SECONDS, close_unflushed(self._producer))
+        await topic.close_within(_CLOSE_SECONDS, self._consumer.stop())
 
     async def ends(self) -> Offsets:
         async with asyncio.timeout(_STEP_SECONDS):
@@ -69,7 +77,9 @@ class ChangesTopic:
     async def send(self, records: Iterable[tuple[str, str | None]]) -> list[tuple[int, int]]:
         """Returns each one's partition and offset, once the broker has them all."""
         async with asyncio.timeout(_STEP_SECONDS):
-            sends = [await self._producer.send(self._name, value and value.encode(), key.encode()) for key, value in records]
+            sends = [
+                await self._producer.send(self._name, value and value.encode(), key.encode()) for key, value in records
+            ]
             placed = await asyncio.gather(*sends, return_exceptions=True)
         for outcome in placed:
             if isinstance(outcome, BaseException):
@@ -84,7 +94,9 @@ class ChangesTopic:
             for each in self._partitions:
                 if await consumer.position(each) != reached[each.partition]:
                     consumer.seek(each, reached[each.partition])
-            while count < _READ_RECORDS and (behind := [p for p in self._partitions if reached[p.partition] < ends[p.partition]]):
+            while count < _READ_RECORDS and (
+                behind := [p for p in self._partitions if reached[p.partition] < ends[p.partition]]
+            ):
                 for records in (await consumer.getmany(*behind, timeout_ms=200, max_records=_READ_RECORDS)).values():
                     count += len(records)
                     for record in records:
@@ -113,12 +125,11 @@ async def connect(settings: Settings, name: str, *, is_ours: bool) -> AsyncItera
     """Creates the topic if it is missing. Whatever the client raises within becomes a KafkaError."""
     changes = ChangesTopic(settings, name)
     try:
-        await changes._open(is_ours)
+        await changes.open(is_ours)
         yield changes
     except errors.TopicAuthorizationFailedError as error:
-        raise topic.KafkaError(f"This Kafka user needs Read, Write and DescribeConfigs on {name}.") from error
+        raise topic.KafkaError(f"Cannot keep topic {name}. {_RIGHTS}") from error
     except (errors.KafkaError, OSError) as error:
         raise topic.KafkaError(f"Cannot keep topic {name}: {topic.describe(error)}") from error
     finally:
-        await topic.close_within(_CLOSE_SECONDS, close_unflushed(changes._producer))
-        await topic.close_within(_CLOSE_SECONDS, changes._consumer.stop())
+        await changes.close()

@@ -12,7 +12,7 @@ from billing.catalogue import Catalogue, format_duration
 from billing.errors import ERROR_ADVICE, UNKNOWN_PRICE_ADVICE, TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
-from streams import topic
+from streams import changes, topic
 from streams.signatures import TOLERANCE_SECONDS, Verifier, split_secrets
 from tables import access, account, guards, installation, migrate, plans, reports
 from tables.database import Database
@@ -180,13 +180,18 @@ class _Examination:
         return f"Stripe has all {len(prices) + len(products)} of the catalogue's."
 
     async def _check_topic(self) -> str:
-        if not self._settings.kafka_servers:
+        settings, found = self._settings, []
+        settings.require_broker_for_changes()
+        if not settings.kafka_servers:
             return "No broker is set, so wake-ups stay in the process."
-        async with topic.admin(self._settings) as client:
-            partitions = await topic.count_partitions(client, self._settings.topic)
-        if not partitions:
-            raise TrueupError(f"Topic {self._settings.topic} is missing or hidden from this user. Run `trueup topic`.")
-        return f"{self._settings.topic} has {partitions} partitions."
+        async with topic.admin(settings) as client:
+            for name in filter(None, (settings.topic, settings.changes_topic)):
+                if not (partitions := await topic.count_partitions(client, name)):
+                    raise TrueupError(f"Topic {name} is missing or hidden from this user. Run `trueup topic`.")
+                found.append(f"{name} has {partitions} partitions.")
+            if settings.changes_topic:
+                await changes.require_compact(client, settings.changes_topic, may_alter=False)
+        return " ".join(found)
 
     async def _check_clock(self) -> str:
         skews = {"Postgres": (await installation.now(self._db)).timestamp() - time.time()}

@@ -42,6 +42,7 @@ async def serve(
     verifier = Verifier(settings.signature_scheme, settings.require("webhook_secret")) if gateway else None
     if worker:
         settings.require("api_key")
+        settings.require_broker_for_changes()
     publisher = Publisher(settings) if settings.kafka_servers else None
     metrics.roles.labels("gateway").set(gateway)
     metrics.roles.labels("worker").set(worker)

@@ -47,7 +47,7 @@ INSERT INTO trueup.feed_head DEFAULT VALUES;
 UPDATE trueup.feed_head SET pass_after = '', pass_began = now(), is_first_pass = true
 WHERE EXISTS (SELECT FROM trueup.workspaces);
 
-INSERT INTO trueup.timers (name) VALUES ('topic');
+INSERT INTO trueup.timers (name) VALUES ('topic') ON CONFLICT DO NOTHING;
 
 -- The highest of the quota's `warn_at` that this window has reached.
 ALTER TABLE trueup.counters ADD COLUMN warned integer NOT NULL DEFAULT 0;

@@ -45,6 +45,11 @@ INSERT INTO trueup.config DEFAULT VALUES ON CONFLICT DO NOTHING;
 INSERT INTO trueup.budget DEFAULT VALUES ON CONFLICT DO NOTHING;
 INSERT INTO trueup.timers (name) VALUES ('sweep'), ('scan'), ('catch_up'), ('prune'), ('topic') ON CONFLICT DO NOTHING;
 INSERT INTO trueup.figures_cache (name) VALUES ('figures'), ('totals') ON CONFLICT DO NOTHING;
+DO $$ BEGIN
+    IF to_regclass('trueup.feed_head') IS NOT NULL THEN
+        INSERT INTO trueup.feed_head DEFAULT VALUES ON CONFLICT DO NOTHING;
+    END IF;
+END $$;
 
 -- name: record_migration
 INSERT INTO trueup.migrations (version, name) VALUES (%d, '%s');

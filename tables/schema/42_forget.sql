@@ -42,10 +42,13 @@ BEGIN
     INSERT INTO trueup.announcements (workspace_id, kind) SELECT workspace, 'forgotten' WHERE had_any;
 
     IF customers <> '{}' THEN
-        -- These three have no index by customer, and are read whole.
+        -- These have no index by customer, and are read whole.
         UPDATE trueup.history SET customer_id = NULL, event_id = NULL, request_id = NULL,
             note = CASE WHEN request_id IS NULL THEN note END -- A sync's note names the subscription.
         WHERE customer_id = ANY (customers);
+        -- A former owner's last word names the customer until the feed has taken in its unlink.
+        UPDATE trueup.told SET entitlement = entitlement || nobody
+        WHERE workspace_id IN (SELECT workspace_id FROM trueup.announcements) AND entitlement ->> 'customer_id' = ANY (customers);
         UPDATE trueup.feed SET
             old = CASE WHEN old ->> 'customer_id' = ANY (customers) THEN old || nobody ELSE old END,
             new = CASE WHEN new ->> 'customer_id' = ANY (customers) THEN new || nobody ELSE new END

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import report
+from benchmarks import feed, report
 from benchmarks.__main__ import main
 from benchmarks.changes import Changes
 from benchmarks.loads import LOADS, Round, run_round
@@ -87,6 +87,12 @@ def test_a_wave_leaves_no_wrong_row_and_costs_less_than_a_read_an_event():
     rows, *_ = bench("wave", "--renewals=1000", "--rounds=1", "--in-process")
     assert rows["trueup, 1,000"]["Wrong rows"] == "0"
     assert float(rows["trueup, 1,000"]["Reads an event"]) < 1
+
+
+async def test_the_feed_run_follows_single_changes_to_the_topic(tmp_path, kafka):
+    figures = await feed.measure(tmp_path, kafka, 1000)
+    assert 0 < figures.to_feed[0] < figures.to_topic[0] < figures.seconds
+    assert "Workspaces a second" in tables(feed.section({1000: figures}))[0]
 
 
 async def test_only_a_written_row_counts(tmp_path):

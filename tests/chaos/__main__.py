@@ -30,7 +30,7 @@ _EXAMPLES = 2
 @click.option("--first-seed", default=1, show_default=True)
 @click.option("--events", type=click.IntRange(500), default=5000, show_default=True, help="At least, in each seed.")
 @click.option("--fault", "faults", type=click.Choice(FAULTS), multiple=True, help="Only this fault; may be repeated.")
-@click.option("--remove", type=click.Choice(list(REMOVALS)), help="Run without this safeguard, which should fail.")
+@click.option("--remove", type=click.Choice(list(REMOVALS)), multiple=True, help="Run without this safeguard.")
 @click.option("--takeover", "time_takeover", is_flag=True, help="Instead, time the recovery from a killed worker.")
 @click.option("--keep", is_flag=True, help="Keep the logs and the history of seeds that pass, too.")
 def main(seeds, first_seed, events, faults, remove, time_takeover, keep):

@@ -104,3 +104,14 @@ BEGIN
 END $$;
 CREATE TRIGGER note_ownerless AFTER INSERT ON trueup.events
     FOR EACH ROW WHEN (NEW.customer_id IS NULL) EXECUTE FUNCTION chaos.note_ownerless();
+
+-- Stops the publisher of the changes topic with a chosen workspace's value in hand, while a fault holds that lock.
+ALTER FUNCTION trueup.topic_value RENAME TO ungated_topic_value;
+CREATE FUNCTION trueup.topic_value(id bigint, entitlement jsonb) RETURNS text LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    IF entitlement ->> 'workspace_id' LIKE 'watched%' THEN
+        PERFORM set_config('application_name', current_setting('chaos.worker', true), true);
+        PERFORM pg_advisory_xact_lock_shared(hashtext(entitlement ->> 'workspace_id'));
+    END IF;
+    RETURN trueup.ungated_topic_value(id, entitlement);
+END $$;

@@ -146,6 +146,29 @@ def requests(history):
             yield f"{promise} was answered by an earlier read, in {own[reached]}"
 
 
+def feed(history):
+    """The reader got every row, in order, each continuing from the last, and its copy ends equal to the view."""
+    copies, copy = history.copies, {}
+    ids = [row["id"] for row in copies.rows]
+    if ids != sorted(set(ids)):
+        yield "rows came twice or out of order"
+    if missed := set(copies.stored_ids) - set(ids):
+        yield f"the cursor passed over rows {sorted(missed)}"
+    for row in copies.rows:
+        if row["kind"] == "entitlement":
+            if row["old"] != copy.get(row["workspace_id"]) or row["old"] == row["new"]:
+                yield f"{row} is no change from {copy.get(row['workspace_id'])}"
+            copy[row["workspace_id"]] = row["new"]
+        elif row["kind"] == "forgotten":
+            copy.pop(row["workspace_id"], None)
+    yield from _differences(copy, copies.view)
+
+
+def topic(history):
+    """A copy made from the changes topic alone ends equal to the view."""
+    return _differences(history.copies.on_topic, history.copies.view)
+
+
 def convergence(history):
     """Once the faults stop, the work ends and every plan and limit matches Stripe."""
     for what in history.never_happened:
@@ -156,11 +179,17 @@ def convergence(history):
             yield f"{final} should have {plan} and a limit of {limit(plan, seats)}"
 
 
-RULES = (order, truth, listing, limits, quotas, events, requests, convergence)
+RULES = (order, truth, listing, limits, quotas, events, requests, feed, topic, convergence)
 
 
 def check(history):
     return [Violation(rule.__name__, evidence) for rule in RULES for evidence in rule(history)]
+
+
+def _differences(copy, view):
+    for workspace in sorted(copy.keys() | view.keys()):
+        if copy.get(workspace) != view.get(workspace):
+            yield f"the copy has {copy.get(workspace)} where the view has {view.get(workspace)}"
 
 
 def _by(name, records):

@@ -8,13 +8,14 @@ from uuid import uuid4
 import asyncpg
 
 from billing.settings import Settings
-from streams import topic
 from tables import migrate
 from tests.chaos import recording
+from tests.feed.support import delete_topic
 from tests.harness import Stack, until
 from trueup.local.ports import free_port
 
 WORKERS = 3
+TOPICS = ("TRUEUP_TOPIC", "TRUEUP_CHANGES_TOPIC")
 # What a client sees of a Postgres that has crashed or is recovering.
 AWAY = (
     OSError,
@@ -56,6 +57,7 @@ class Cluster(Stack):
         self.use_kafka(self.kafka)
         kept = {k: v for k, v in self.settings.items() if k == "TRUEUP_TOPIC" or not k.startswith("TRUEUP_")}
         self.settings = kept | {"TRUEUP_TOPIC_PARTITIONS": Settings.model_fields["topic_partitions"].default}
+        self.settings["TRUEUP_CHANGES_TOPIC"] = f"{self.settings['TRUEUP_TOPIC']}.changes"
         self.settings |= self._chosen_settings
         self._gateway_port = free_port()
         await migrate.migrate(self.db)
@@ -71,7 +73,8 @@ class Cluster(Stack):
         for server in (self.postgres, self.kafka):
             await asyncio.to_thread(server.start)
         await self._administer(f"DROP DATABASE {self._database} WITH (FORCE)")
-        await self.delete_topic()
+        for name in TOPICS:
+            await delete_topic(self, self.settings[name])
 
     async def launch(self):
         self.add_gateway()
@@ -114,12 +117,6 @@ class Cluster(Stack):
                 del self.workers[name]
                 self.counts["workers that exited"] += 1
                 self.add_worker()
-
-    async def delete_topic(self):
-        """Returns whether there was one."""
-        async with topic.admin(Settings(KAFKA_BOOTSTRAP_SERVERS=self.kafka.bootstrap_servers)) as admin:
-            [(_, error)] = (await admin.delete_topics([self.settings["TRUEUP_TOPIC"]])).topic_error_codes
-        return not error
 
     async def value(self, query, *args):
         return await insist(lambda: self.sql.fetchval(query, *args))

@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import random
 import signal
+from uuid import uuid4
 
 from streams.topic import KafkaError
 from tests.chaos.cluster import AWAY, WORKERS
+from tests.chaos.copies import KAFKA_AWAY
 from tests.chaos.recording import log_entries
 from tests.chaos.traffic import BUSY, CALM
+from tests.feed import support
 from tests.harness import until
 
 # Traffic leaves this workspace alone: an event would get the late write refused for its revision instead.
@@ -87,6 +90,43 @@ def _bystander_syncs(worker):
     return [entry for entry in log_entries(worker, BYSTANDER) if entry["event"] == "sync"]
 
 
+async def freeze_publisher(cluster, chance):
+    """With a value in hand, until another worker has published a newer one. It then sends the old one after it."""
+
+    async def attempt():
+        with contextlib.suppress(*AWAY, *KAFKA_AWAY):
+            async with asyncio.timeout(15):
+                return await _freeze_before_a_send(cluster, f"watched_{uuid4().hex[:8]}")
+
+    await until(attempt, "a frozen publisher to send an old value", timeout=180)
+
+
+async def _freeze_before_a_send(cluster, workspace):
+    """False if another fault got in the way."""
+    stopped = "SELECT application_name FROM pg_stat_activity WHERE wait_event = 'advisory' AND query ~ 'topic_batch'"
+    is_sent = """
+        SELECT (state -> 'sent_id')::bigint >= id FROM trueup.timers, trueup.latest_changes
+        WHERE name = 'topic' AND workspace_id = $1 AND new ->> 'effective_plan' = 'free'
+    """
+    try:
+        async with cluster.sql.acquire() as gate, gate.transaction():
+            await gate.execute("SELECT pg_advisory_xact_lock(hashtext($1))", workspace)
+            await cluster.sql.execute("SELECT trueup.grant_plan($1::text, 'team', 'chaos')", workspace)
+            if not (worker := cluster.workers.get(await until(lambda: cluster.sql.fetchval(stopped)))):
+                return False
+            worker.send_signal(signal.SIGSTOP)
+        # The lease is cut short, or the worker would give the batch up as too old when it woke.
+        await cluster.sql.execute("UPDATE trueup.timers SET lease_until = now() WHERE name = 'topic'")
+        await cluster.sql.execute("SELECT trueup.revoke_plan($1::text, 'team')", workspace)
+        await cluster.until(is_sent, workspace)
+    finally:
+        for each in cluster.workers.values():
+            each.send_signal(signal.SIGCONT)
+    await asyncio.sleep(1)
+    ids = [value["id"] for key, value in (await support.records(cluster))[0] if key == workspace]
+    return ids != sorted(ids)
+
+
 async def kill_gateway(cluster, chance):
     cluster.gateway.kill()
     cluster.add_gateway()
@@ -119,12 +159,16 @@ async def _crash(server, chance):
         await starting
 
 
-async def delete_topic(cluster, chance):
+async def delete_topic(cluster, chance, which="TRUEUP_TOPIC"):
     async def deleted():
         with contextlib.suppress(KafkaError):
-            return await cluster.delete_topic()
+            return await support.delete_topic(cluster, cluster.settings[which])
 
     await until(deleted, "the topic to be deleted")
+
+
+async def delete_changes_topic(cluster, chance):
+    await delete_topic(cluster, chance, "TRUEUP_CHANGES_TOPIC")
 
 
 async def stripe_stalls(cluster, chance):
@@ -197,10 +241,10 @@ async def _last(chance, has_struck, longest=1.5):
 
 # Lanes run at the same time. The faults of one lane follow each other, in an order drawn from the seed.
 LANES = (
-    (kill_worker, freeze_worker, add_worker),
+    (kill_worker, freeze_worker, freeze_publisher, add_worker),
     (kill_gateway, thin_events),
     (crash_postgres,),
-    (crash_kafka, delete_topic),
+    (crash_kafka, delete_topic, delete_changes_topic),
     (stripe_stalls, stripe_fails, stripe_garbles, stripe_is_down, stripe_rate_limits),
     (storm,),
 )

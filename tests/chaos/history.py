@@ -85,6 +85,16 @@ class Final:
     limit: int
 
 
+@dataclass(frozen=True)
+class Copies:
+    """At the end. Entitlements are by workspace."""
+
+    view: dict = field(default_factory=dict)
+    rows: list[dict] = field(default_factory=list)  # of the feed, as a reader with a cursor got them along the way
+    stored_ids: list[int] = field(default_factory=list)  # of the feed
+    on_topic: dict = field(default_factory=dict)
+
+
 @dataclass
 class History:
     stripe: dict = field(default_factory=dict)  # customer: the sandbox's [(time, subscriptions)]
@@ -97,4 +107,5 @@ class History:
     races: list[Race] = field(default_factory=list)
     sprees: list[Spree] = field(default_factory=list)
     finals: list[Final] = field(default_factory=list)
+    copies: Copies = field(default_factory=Copies)
     never_happened: list[str] = field(default_factory=list)  # what the run waited for in vain

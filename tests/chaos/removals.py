@@ -8,6 +8,8 @@ REMOVALS = {
     "revision": [("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN")],
     "guard": [("take_limit", r"INSERT INTO trueup\.guards [^;]+;", "")],
     "key": [("consume(text, text, bigint, text)", r"amount := CASE WHEN FOUND [^;]+;", "")],
+    "correction": [("topic_batch", r"id IS DISTINCT FROM value::bigint", "false")],
+    "ends": [("look_at", r"least\(changes_at,", "least(NULL,")],
 }
 
 _SAME = r"listed\.subscriptions IS NOT DISTINCT FROM stored\.subscriptions"

@@ -10,6 +10,7 @@ from tests.chaos import recording
 from tests.chaos.application import Application
 from tests.chaos.checker import Violation, check
 from tests.chaos.cluster import Cluster, insist
+from tests.chaos.copies import Watcher
 from tests.chaos.faults import BYSTANDER, FAULTS, LANES, LEASE_SECONDS
 from tests.chaos.history import History
 from tests.chaos.removals import REMOVALS, remove
@@ -52,11 +53,14 @@ _NEEDED = (
     "inserts refused",
     "units counted",
     "units refused",
+    "feed rows read",
+    "commits out of order",
 )
 _CAUGHT_UP = """
     SELECT NOT EXISTS (
         SELECT FROM trueup.workspaces JOIN trueup.synced_rows AS r USING (workspace_id)
-        WHERE r.synced_at IS NULL OR r.synced_at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan')
+        WHERE r.customer_id IS NOT NULL
+            AND (r.synced_at IS NULL OR r.synced_at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan'))
     ) AND NOT EXISTS (SELECT FROM trueup.inbox WHERE cause NOT IN ('sweep', 'scan'))
       AND NOT EXISTS (SELECT FROM trueup.lookups)
 """
@@ -71,10 +75,10 @@ class Outcome:
     gaps: list[str]  # what the seed should have exercised and did not
 
 
-async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed=None):
+async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed=()):
     async with Cluster(postgres, kafka, folder, _SETTINGS) as cluster:
-        if removed:
-            await remove(cluster.sql, REMOVALS[removed])
+        for safeguard in removed:
+            await remove(cluster.sql, REMOVALS[safeguard])
         run = _Run(cluster, seed, events, faults)
         await run.prepare()
         async with asyncio.TaskGroup() as tasks:
@@ -83,9 +87,11 @@ async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed
             await run.recover()
             supervisor.cancel()
         history = await recording.record(cluster, run.application, run.never_happened)
+        history.copies = await run.watcher.copies()
         for name in list(cluster.workers):
             await cluster.retire(name)
         counts = await recording.count(cluster, history) | {
+            **run.watcher.counts,
             "silent changes": run.traffic.silent_changes,
             "records through Kafka": cluster.counts["records through Kafka"],
             "workers that exited": cluster.counts["workers that exited"],
@@ -94,10 +100,14 @@ async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed
     return Outcome(history, counts, run.struck, check(history), found)
 
 
-def gaps(counts, struck, events, faults, removed=None):
+def gaps(counts, struck, events, faults, removed=()):
     needed = [*_NEEDED, *["writes refused by token"] * ("freeze_worker" in faults)]
     return [
-        *(f"no {name}" for name in needed if not counts[name] and name != f"writes refused by {removed}"),
+        *(
+            f"no {name}"
+            for name in needed
+            if not counts[name] and name.removeprefix("writes refused by ") not in removed
+        ),
         *(f"no {name}" for name in faults if not struck[name]),
         *(["too few events"] if counts["events"] < events else []),
         *(["most events never acknowledged"] if counts["events acknowledged"] < events / 3 else []),
@@ -115,6 +125,7 @@ class _Run:
         self.never_happened = []
         self.traffic = Traffic(cluster.account, self._chance("traffic"))
         self.application = Application(cluster)
+        self.watcher = Watcher(cluster)
 
     def _chance(self, purpose):
         """A generator for each activity, so that the timing of one does not shift the draws of another."""
@@ -141,6 +152,8 @@ class _Run:
                 (application.spend, 0.1),
                 (application.request_sync, 0.1),
                 (application.relink, 0.7),
+                (self.watcher.operate, 0.1),
+                (self.watcher.follow, 0.05),
             ):
                 tasks.create_task(self._repeat(action, pause))
             await self._expect(self._cluster.is_on_kafka, "the gateway and every worker to start using Kafka")
@@ -158,6 +171,7 @@ class _Run:
         await self._expect(lambda: cluster.value(_CAUGHT_UP, stopped_at), "the work to end and every workspace to sync")
         # Postgres alone would keep the plans right, and so hide a consumer that never came back.
         await self._expect(cluster.is_on_kafka, "the gateway and every worker to be back on Kafka")
+        await self._expect(self.watcher.is_settled, "the feed to be written and published")
 
     async def _change_stripe(self):
         due = time.monotonic()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos import checker
-from tests.chaos.history import Ack, Final, History, Promise, Race, Read, Spree, Write
+from tests.chaos.history import Ack, Copies, Final, History, Promise, Race, Read, Spree, Write
 from tests.chaos.removals import REMOVALS, without
 from tests.chaos.run import gaps
 
@@ -44,6 +44,16 @@ OVERTAKEN = replace(UPGRADE, began=20.7, at=20.7)
 CONFIRMED = replace(UPGRADE, id=2, kind="confirmation", at=25, synced_at=19)
 STORED = [{"id": "sub", "status": "active", "items": [{"price": "price_team_monthly", "quantity": 1}]}]
 READ = replace(UPGRADE, subscriptions=STORED, dates={"sub": {"periods": {"price": {"start": 0, "end": 1}}}})
+
+
+ROWS = [
+    {"id": 1, "workspace_id": "w", "kind": "entitlement", "old": None, "new": "team"},
+    {"id": 2, "workspace_id": "w", "kind": "entitlement", "old": "team", "new": "free"},
+]
+
+
+def told(**changes):
+    return {"copies": replace(Copies({"w": "free"}, ROWS, [1, 2], {"w": "free"}), **changes)}
 
 
 def stood_in(end=2, **changes):
@@ -90,6 +100,12 @@ def stood_in(end=2, **changes):
         ("events", {"writes": [OVERTAKEN, DOWNGRADE]}, "wiped out"),
         ("requests", {"promises": [Promise("w", 20.5, 10)]}, "never reached"),
         ("requests", {"promises": [Promise("w", 22.5, 9)]}, "earlier read"),
+        ("feed", told(rows=[ROWS[0], ROWS[0], ROWS[1]]), "twice"),
+        ("feed", told(stored_ids=[1, 2, 3]), "passed over rows [3]"),
+        ("feed", told(rows=ROWS[1:]), "no change from None"),
+        ("feed", told(view={"w": "team"}), "the copy has free where the view has team"),
+        ("topic", told(on_topic={"w": "team"}), "the copy has team where the view has free"),
+        ("topic", told(on_topic={"w": "free", "erased": "team"}), "where the view has None"),
         ("convergence", {"finals": [Final("w", "cus", "team", 4)]}, "should have free"),
         ("convergence", {"finals": [Final("w", "cus", "free", 4)]}, "a limit of 2"),
         ("convergence", {"never_happened": ["the work to end"]}, "the work to end"),
@@ -104,6 +120,7 @@ def test_a_broken_rule_is_found(rule, changes, says):
     "changes",
     [
         pytest.param({}, id="the faithful history"),
+        pytest.param(told(), id="true copies"),
         pytest.param(stood_in() | {"acks": [Ack("evt", "cus", 14.5, 14.5)]}, id="a listing that stands in"),
         pytest.param(
             {"writes": [replace(OVERTAKEN, began=20.55), DOWNGRADE]}, id="a write under way at the acknowledgement"

@@ -26,12 +26,16 @@ def test_the_command_can_crash_its_own_servers():
 
 
 @pytest.mark.parametrize(
-    ("safeguard", "faults", "rule"),
-    [("token", ["freeze_worker"], "order"), ("revision", [], "events"), ("guard", [], "limits"), ("key", [], "quotas")],
+    ("rules", "faults"),
+    [
+        # Those of one run are in parts that have nothing to do with each other.
+        ({"token": "order", "guard": "limits", "correction": "topic"}, ["freeze_worker", "freeze_publisher"]),
+        ({"revision": "events", "key": "quotas", "ends": "feed"}, []),
+    ],
 )
-async def test_a_removed_safeguard_is_caught(postgres, kafka, tmp_path, safeguard, faults, rule):
-    outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=1500, faults=faults, removed=safeguard)
-    assert rule in {violation.rule for violation in outcome.violations}
+async def test_removed_safeguards_are_caught(postgres, kafka, tmp_path, rules, faults):
+    outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=1500, faults=faults, removed=rules)
+    assert set(rules.values()) <= {violation.rule for violation in outcome.violations}
 
 
 async def test_a_killed_workers_claims_and_partitions_are_taken_over(postgres, kafka, tmp_path):

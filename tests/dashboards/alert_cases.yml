@@ -80,6 +80,24 @@ TrueupWorkStalled:
         backlog_clears_in_seconds{priority="event"}: 1000
         scanned_workspaces_total{outcome="stood_in"}: 0+600x180
 
+TrueupFeedBehind:
+  fires:
+    when the topic falls behind:
+      series:
+        feed_delay_seconds{stage="live"}: 0
+        feed_delay_seconds{stage="topic"}: 120
+      labels: { stage: topic }
+      summary: The feed's topic stage is 2m 0s behind, and so is every copy.
+    when a mass change takes an hour:
+      series: { 'feed_delay_seconds{stage="bulk"}': 3600 }
+      labels: { stage: bulk }
+      summary: The feed's bulk stage is 1h 0m 0s behind, and so is every copy.
+  quiet:
+    while a new catalogue goes out:
+      series:
+        feed_delay_seconds{stage="live"}: 1
+        feed_delay_seconds{stage="bulk"}: 900
+
 TrueupBacklog:
   fires:
     when one priority needs hours:

@@ -55,7 +55,7 @@ def panels_of_figures():
 @contextlib.asynccontextmanager
 async def staged(stack, kafka):
     stack.use_kafka(kafka)
-    stack.settings["TRUEUP_SCAN_SECONDS"] = HOUR
+    stack.settings |= {"TRUEUP_SCAN_SECONDS": HOUR, "TRUEUP_CHANGES_TOPIC": f"{stack.settings['TRUEUP_TOPIC']}.changes"}
     services = {name: stack.spawn(name.partition("-")[0]) for name in ("gateway", "worker-1", "worker-2")}
     with Prometheus(stack.folder, services) as prometheus:
         incident = Incident(stack, prometheus, *services.values())
@@ -209,8 +209,10 @@ class Incident:
         routes = {route: await self.total("trueup_wakeups_total", route=route) for route in ("topic", "direct")}
         others = {name: await self.total("trueup_syncs_total", outcome=name) for name in ("unchanged", "deferred")}
         scanned = {name: await self.total("trueup_scanned_workspaces_total", outcome=name) for name in SCAN_OUTCOMES}
+        published = await self.total("trueup_changes_published_total")
         await self.shows(
             {
+                "Records published in 5 minutes": {"change": about(published)},
                 "Workspaces scanned in the past hour": {name: about(count) for name, count in scanned.items() if count},
                 "Drift found in the past hour": {"sweep": 2, "scan": 1},
                 "Webhooks answered 2xx": rates(accepted=11, duplicate=2, unlinked=1),
@@ -313,6 +315,11 @@ class Incident:
             }
         )
         await self.alerts("NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging", *UNMENDED, maybe=FADING)
+        await self.stack.sql.execute(
+            "INSERT INTO trueup.announcements (workspace_id, at) VALUES ('w0', now() - '1h'::interval)"
+        )
+        await self.shows({"Feed delay": {"live": hours(1)}})
+        await self.stack.sql.execute("DELETE FROM trueup.announcements")
 
     async def postgres_gone(self, postgres):
         """Every panel of figures goes blank rather than keep its last value, and comes back with Postgres."""

@@ -146,6 +146,7 @@ async def test_the_installation_comes_up_works_and_goes_down(services, bare_stac
         await site.becomes_true('sum(trueup_webhooks_total{outcome="accepted"}) > 0')
         await site.becomes_true("sum(trueup_webhook_to_row_seconds_count) > 0")
         await site.becomes_true('sum(trueup_webhooks_total{outcome=~"bad_signature|unlinked"}) == 0')
+        await site.becomes_true("sum(trueup_changes_published_total) > 0")
         assert "team" in await bare_stack.plans()
         command = services["sandbox"]["command"]
         customers = [f"cus_seed_{number}" for number in range(int(command[command.index("--customers") + 1]))]

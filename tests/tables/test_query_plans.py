@@ -49,6 +49,11 @@ FILL = """
     INSERT INTO trueup.guards SELECT workspace_id, 'projects', pg_current_xact_id(), now() FROM trueup.workspaces;
     INSERT INTO trueup.counters SELECT workspace_id, 'api_calls', 1, '-infinity', now() FROM trueup.workspaces;
     INSERT INTO trueup.used_keys SELECT workspace_id, 'api_calls', 'k', now() + interval '1 day' FROM trueup.workspaces;
+    INSERT INTO trueup.told SELECT 'w' || n, n, '{{}}', now() + interval '1 day' FROM generate_series(1, {size}) AS n;
+    INSERT INTO trueup.feed SELECT id, now(), workspace_id, 'entitlement', 'same', NULL, entitlement FROM trueup.told;
+    UPDATE trueup.feed_head SET newest_id = {size};
+    UPDATE trueup.told SET look_at = now() WHERE id <= 5;
+    DELETE FROM trueup.announcements;
 
     CREATE TABLE projects AS SELECT workspace_id, NULL::date AS archived_at FROM trueup.workspaces;
     CREATE INDEX projects_by_workspace ON projects (workspace_id);
@@ -68,6 +73,7 @@ WAVE = """
 """
 
 WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
+WRITTEN += "trueup.announcements, trueup.told, trueup.feed, trueup.feed_head, "
 WRITTEN += (
     "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, projects"
 )
@@ -186,7 +192,16 @@ async def prune(sql):
     assert not await sql.fetchval("SELECT true FROM trueup.events WHERE event_id = 'evt_1'")
 
 
+async def feed(sql):
+    """Five announcements, five ends and a batch of a pass; and then both readers."""
+    before = await sql.fetchval("SELECT trueup.newest_change() FROM trueup.announce_in_bulk($1)", [*IDLE, ""])
+    assert await sql.fetchval(SQL["write_feed"], 10)
+    assert len(await sql.fetch(SQL["changes"], before, 1000)) >= 15
+    assert len((await sql.fetchrow(SQL["topic_batch"], before, "w5", {"w9": 1}, 10))["records"]) >= 20
+
+
 QUERIES = [
+    feed,
     tick,
     sweep,
     claim,
@@ -290,6 +305,8 @@ async def test_work_does_not_grow_in_a_wave_that_came_after_the_planning(surpris
     ("index", "query"),
     [
         ("trueup.workspaces_due", tick),
+        ("trueup.told_by_time", tick),
+        ("trueup.told_by_time", feed),
         ("trueup.workspaces_idle", sweep),
         ("trueup.workspaces_paid", figures),
         ("trueup.workspaces_failing", figures),

@@ -1,5 +1,6 @@
 """Dates, grace and the catalogue's further keys, for what the last release stored and beside its processes."""
 
+from tests.feed.support import Reader, view
 from tests.upgrade.conftest import CATALOGUE
 
 WITH_GRACE = CATALOGUE + 'grace = "7d"\n'
@@ -55,3 +56,18 @@ async def test_the_last_release_may_not_erase_keys_that_it_does_not_know(release
     assert await stack.sql.fetchval("SELECT trueup.catalogue() #> '{plans,1,grace}'") == 7 * 86400
     await stack.apply(CATALOGUE)
     assert (await stack.cli("plans", "apply", file, python=old)).code == 0
+
+
+async def test_the_feed_starts_with_no_upgrade_and_tells_what_the_last_release_does(released, old):
+    stack, file, reader = released, released.folder / "plans.toml", Reader(released)
+    await stack.cli("migrate")
+    assert ("payer", "same", "team") in await reader.news("effective_plan")
+    assert {row["direction"] for row in reader.rows} == {"same"}
+    await stack.start(python=old)
+    stack.account.cancel_subscription("sub_payer")
+    await stack.settle()
+    assert ("payer", "downgrade") in await reader.news()
+    file.write_text(CATALOGUE.replace("members = 3", "members = 4"))
+    assert (await stack.cli("plans", "apply", file, python=old)).code == 0
+    assert await reader.news()
+    assert reader.copy == await view(stack)

@@ -3,6 +3,7 @@
 import asyncpg
 import pytest
 
+from tests.feed.support import IS_WRITTEN
 from tests.harness import reaches
 from tests.usage.support import consume
 
@@ -36,6 +37,13 @@ async def traces(stack, text):
     return found
 
 
+async def only_the_feed_names(stack, workspace):
+    await stack.until(IS_WRITTEN)
+    found = await traces(stack, workspace)
+    assert (list(found), len(found["feed"])) == (["feed"], 1)
+    assert found["feed"][0][0].endswith(f",{workspace},forgotten,,,)")
+
+
 async def test_nothing_of_it_stays_in_any_table_and_others_are_untouched(stack):
     await stack.sql.execute("CREATE TABLE projects (w text); SELECT trueup.enforce_limit('projects', 'w', 'projects')")
     await stack.add("erased", "kept")
@@ -44,6 +52,7 @@ async def test_nothing_of_it_stays_in_any_table_and_others_are_untouched(stack):
     for workspace in ("erased", "kept"):
         stack.account.update_subscription(f"sub_{workspace}", status="past_due")
     await stack.settle()
+    await stack.until(IS_WRITTEN)
     service.stop()
     for workspace in ("erased", "kept"):
         await stack.sql.execute(FILL.format(w=workspace))
@@ -55,12 +64,12 @@ async def test_nothing_of_it_stays_in_any_table_and_others_are_untouched(stack):
     for id_, erased in (("sub_erased", True), ("erased", False)):
         ran = await stack.cli("forget-workspace", id_, "--yes", "--json", DATABASE_URL=operator)
         assert ran.json == {"workspace_id": "erased", "erased": erased}
-    assert (await traces(stack, "erased"), await traces(stack, "kept")) == ({}, kept)
+    assert (list(await traces(stack, "erased")), await traces(stack, "kept")) == (["announcements"], kept)
 
     await stack.sql.execute("DELETE FROM trueup.lookups; DELETE FROM trueup.scan_rows")
     await stack.start(TRUEUP_EVENTS_SECONDS=1)
     await stack.until("SELECT succeeded_at FROM trueup.timers WHERE name = 'catch_up'")
-    assert await traces(stack, "erased") == {}
+    await only_the_feed_names(stack, "erased")
 
 
 async def test_former_customers_go_too_unless_another_workspace_has_them(stack):
@@ -90,7 +99,7 @@ async def test_a_read_in_flight_and_a_late_request_bring_nothing_back(stack):
     stall.release()
     await reaches(worker, "trueup_refused_writes_total")
     await stack.settle()
-    assert await traces(stack, "erased") == {}
+    await only_the_feed_names(stack, "erased")
 
 
 async def test_it_is_the_operators_and_leaves_the_history_append_only(stack):

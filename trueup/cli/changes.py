@@ -47,7 +47,9 @@ def _describe(change: Change) -> str:
     if old is None:
         return f"first seen on {new['effective_plan']} ({new['reason']})"
     plan = new["effective_plan"]
-    head = f"still {plan}" if plan == old["effective_plan"] else f"{change.direction}, {old['effective_plan']} to {plan}"
+    head = (
+        f"still {plan}" if plan == old["effective_plan"] else f"{change.direction}, {old['effective_plan']} to {plan}"
+    )
     return "; ".join([head, *_differences(old | {"effective_plan": plan}, new)])
 
 
