@@ -174,7 +174,7 @@ FIGURES = (
     ),
     Figure(
         "feed_delay_seconds",
-        "Age of the oldest thing that the feed has yet to do: a single change, a mass or timed one, a row for the topic.",
+        "Age of the oldest thing that the feed has yet to do: a single change, a mass or timed one, or a record.",
         "stage",
         ("live", "bulk", "topic"),
     ),

@@ -9,6 +9,9 @@ CREATE TABLE IF NOT EXISTS workspaces (
     name text NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now()
 );
+ALTER TABLE workspaces
+    ADD IF NOT EXISTS trial_end timestamptz, -- so that a trial that was used is not offered again
+    ADD IF NOT EXISTS awaited_revision bigint NOT NULL DEFAULT 0; -- the sync that will show the last billing change
 
 CREATE TABLE IF NOT EXISTS members (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
@@ -27,8 +30,18 @@ CREATE TABLE IF NOT EXISTS projects (
 );
 CREATE INDEX IF NOT EXISTS projects_workspace_id ON projects (workspace_id);
 
+-- Written from trueup's feed, whose ids these are.
+CREATE TABLE IF NOT EXISTS activity (
+    id bigint PRIMARY KEY,
+    workspace_id text NOT NULL,
+    at timestamptz NOT NULL,
+    text text NOT NULL
+);
+CREATE INDEX IF NOT EXISTS activity_workspace_id ON activity (workspace_id, id);
+CREATE TABLE IF NOT EXISTS feed_cursor AS SELECT NULL::bigint AS after_id;
+
 GRANT USAGE ON SCHEMA taskboard TO taskboard;
-GRANT SELECT, INSERT, UPDATE, DELETE ON workspaces, members, projects TO taskboard;
+GRANT SELECT, INSERT, UPDATE, DELETE ON workspaces, members, projects, activity, feed_cursor TO taskboard;
 
 -- All that trueup needs.
 SELECT trueup.grant_access('taskboard', 'application');

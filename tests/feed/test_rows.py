@@ -127,7 +127,7 @@ async def test_a_quota_warns_once_for_each_threshold_in_a_window(stack, reader):
 
     assert await consume(799) == []
     await stack.sql.execute("BEGIN; SELECT trueup.consume('w', 'api_calls'); ROLLBACK")
-    with pytest.raises(asyncpg.PostgresError, match="limit|quota"):
+    with pytest.raises(asyncpg.PostgresError, match="api_calls"):
         await consume(500)
     assert await consume(1, -100, 150) == [(80, 800)]
     assert reader.rows[0]["kind"] == "quota"

@@ -73,7 +73,14 @@ async def test_a_missing_right_is_named_and_shows_as_a_delay(topic_stack, kafka)
     assert f"Created {name} with 4 partitions" in (await stack.cli("topic")).out
     await deny(kafka, TOPIC, name, WRITE)
     await stack.sql.execute(GRANTS, 1)
-    worker = await stack.start("worker", **kafka.secure_settings(limited=True))
+    worker = await stack.start(
+        "worker",
+        KAFKA_BOOTSTRAP_SERVERS=kafka.secure_bootstrap_servers,
+        KAFKA_SECURITY_PROTOCOL="SASL_SSL",
+        KAFKA_SSL_CA_FILE=kafka.ca_file,
+        KAFKA_SASL_USERNAME=kafka.limited_username,
+        KAFKA_SASL_PASSWORD=kafka.password,
+    )
     await until(lambda: "needs Read, Write and DescribeConfigs" in worker.output())
     await stack.sql.execute(GRANTS, 2)
     await stack.until("SELECT (trueup.current_figures() #> '{feed_delay_seconds,topic}')::float8 > 0")

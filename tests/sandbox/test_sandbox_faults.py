@@ -168,3 +168,21 @@ async def test_control_routes_refuse_bad_requests(sb, control):
     assert (await control("POST", "subscriptions/sub_none", status="active"))[0] == 404
     status, body = await control("POST", "faults", latancy=1)
     assert (status, body["error"]["param"]) == (400, "latancy")
+
+
+async def test_faults_reach_a_write_only_by_its_method_and_a_key_makes_a_repeat_safe(sb, api, control):
+    def subscribe(key, customer="cus_A"):
+        params = {"customer": customer, "items": [{"price": "price_team_monthly"}]}
+        return api.subscriptions.create_async(params, {"idempotency_key": key, "max_network_retries": 0})
+
+    sb.faults.fail(503)
+    for how in ("fail", "hang_up"):
+        assert (await control("POST", "faults/next", how=how, method="POST", path="/v1/subscriptions"))[0] == 200
+    for error, count in ((stripe.APIError, 1), (stripe.APIConnectionError, 2)):
+        with pytest.raises(error):
+            await subscribe("once")
+        assert len(sb.account.customers.get("cus_A").subscriptions) == count
+    repeated = await subscribe("once")
+    assert [each.id for each in sb.account.customers.get("cus_A").subscriptions] == ["sub_A", repeated.id]
+    with pytest.raises(stripe.IdempotencyError):
+        await subscribe("once", "cus_B")

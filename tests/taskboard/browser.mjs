@@ -2,6 +2,7 @@
 // test_taskboard_browser.py sets each scene up and checks the database afterwards.
 
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 
 const { chromium } = createRequire(`${process.cwd()}/`)("playwright-core");
@@ -10,6 +11,29 @@ const [executablePath, url, scene] = process.argv.slice(2);
 const button = (page, name) => page.getByRole("button", { name, exact: true });
 const sees = (page, place, text) => page.locator(place).filter({ hasText: text }).waitFor();
 const hidden = async (page, place) => assert.ok(await page.locator(place).isHidden(), `${place} is visible`);
+
+const noOffers = async (page) => assert.equal(await page.getByRole("button", { name: /Upgrade|Try Team/ }).count(), 0);
+
+async function api(method, path, body) {
+  const request = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return (await fetch(url.replace("?workspace=", "api/workspaces/") + path, request)).json();
+}
+
+async function sandbox(method, path, body) {
+  const request = { method, headers: { Authorization: `Bearer ${process.env.STRIPE_API_KEY}` }, body: JSON.stringify(body) };
+  assert.ok((await fetch(`${process.env.STRIPE_API_BASE}/_sandbox${path}`, request)).ok);
+}
+
+/** Waits for long enough that it is not taken for the second half of a double click. */
+const deliberately = (locator) => locator.click({ delay: 850 });
+
+/** The second click goes to whatever is in that place by then. */
+async function doubleClick(page, name) {
+  await button(page, name).scrollIntoViewIfNeeded();
+  const { x, y, width, height } = await button(page, name).boundingBox();
+  await page.mouse.click(x + width - 10, y + height / 2, { delay: 850 });
+  await page.mouse.click(x + width - 10, y + height / 2, { delay: 450 });
+}
 
 async function addProject(page, name) {
   await page.getByLabel("Project name").fill(name);
@@ -21,17 +45,16 @@ const scenes = {
     const tabs = [await open(), await open()];
     for (const tab of tabs) await addProject(tab, "The last place");
     for (const tab of tabs) await sees(tab, "#projects .usage", "3 of 3");
-    for (const tab of tabs) await tab.locator("#projects form button:enabled").waitFor();
-    const problems = await Promise.all(tabs.map((tab) => tab.locator("#projects .problem").textContent()));
+    await Promise.any(tabs.map((tab) => sees(tab, "#message", "allows")));
+    const problems = await Promise.all(tabs.map((tab) => tab.locator("#message p").textContent()));
     assert.deepEqual(problems.sort(), ["", "The free plan allows 3 projects."]);
   },
 
   async upgradeAndCancel(open) {
     const page = await open();
     await sees(page, "#projects .usage", "2 of 3");
-    await hidden(page, "#prompt");
     await addProject(page, "Third");
-    await sees(page, "#prompt", "You have reached the Free plan's limit on projects");
+    await sees(page, "#prompt", "You have reached the Free plan's limit on members and projects");
 
     await button(page, "Upgrade to Team").click();
     await sees(page, "#plan", "Team plan");
@@ -40,14 +63,126 @@ const scenes = {
     await addProject(page, "Fourth");
     await sees(page, "#projects .usage", "4 of 100");
 
+    await deliberately(button(page, "Add a pack of projects"));
+    await sees(page, "#projects .usage", "4 of 110");
+    await button(page, "Show insights").click();
+    await sees(page, "#insights", "Started in the last 30 days: 4");
+    const [file] = await Promise.all([page.waitForEvent("download"), button(page, "Export workspace").click()]);
+    assert.equal(JSON.parse(await readFile(await file.path(), "utf8")).projects.length, 4);
+    await sees(page, "#exports .usage", "1 of 100");
+
+    await sees(page, "#synced", "Renews on");
     await button(page, "Cancel subscription").click();
+    await button(page, /^End on /).click();
+    await sees(page, "#synced", "Ends on");
+    await button(page, "Cancel subscription").click();
+    await button(page, "End now").click();
     await sees(page, "#plan", "Free plan");
-    await sees(page, "#prompt", "You are over");
+    await sees(page, "#activity", "Moved to Free");
+    await sees(page, "#prompt", "You are over the Free plan's limit on projects, and have reached it on members");
     await sees(page, "#projects .usage", "4 of 3");
     await button(page, "Archive Fourth").click();
-    await button(page, "Restore Fourth").click();
-    await sees(page, "#projects .problem", "The free plan allows 3 projects.");
+    await deliberately(button(page, "Restore Fourth"));
+    await sees(page, "#message", "The free plan allows 3 projects.");
+    await button(page, "Rename Fourth").click();
+    await page.getByLabel("New name").fill("Renamed");
+    await page.keyboard.press("Enter");
+    await sees(page, "#projects .archived", "Renamed");
     assert.equal(await page.locator("#projects li").count(), 4);
+  },
+
+  async doubleClicks(open) {
+    const page = await open();
+    await doubleClick(page, "Remove row0@example.com");
+    await doubleClick(page, "Archive row0");
+    await doubleClick(page, "Upgrade to Team");
+    await sees(page, "#plan", "Team plan");
+    await hidden(page, "#cancelling");
+    await doubleClick(page, "Cancel subscription");
+    await deliberately(button(page, "Go back"));
+    await button(page, "Cancel subscription").click();
+    await doubleClick(page, "End now");
+    await sees(page, "#plan", "Free plan");
+  },
+
+  async troubles(open) {
+    const page = await open();
+    for (const [change, ...words] of [
+      [{ status: "past_due" }, "Your last payment failed", "You keep Team until", "update your card"],
+      [{ status: "unpaid" }, "stopped trying", "Free limits apply", "update your card"],
+      [{ status: "paused" }, "is paused", "resume it"],
+      [{ status: "incomplete" }, "first payment has not gone through", "update your card"],
+      [{ status: "not_yet_invented" }, "is not active", "Ask support"],
+      [{ status: "active", prices: ["price_unheard_of"] }, "do not recognise", "Tell support"],
+    ]) {
+      await sandbox("POST", `/subscriptions/${process.env.SUBSCRIPTION}`, change);
+      await api("POST", "/billing/sync");
+      await page.reload();
+      for (const text of [...words, "Nothing has been deleted"]) await sees(page, "#trouble", text);
+      await noOffers(page);
+    }
+    await page.goto(url.replace(/=.*/, `=${process.env.HELD_ON_FREE}`));
+    await sees(page, "#trouble", "Support has put this workspace on the Free plan");
+    await noOffers(page);
+
+    const billing = { ...(await api("GET", "/billing")), status: "past_due", syncedAt: null };
+    for (const reason of process.env.REASONS.split(" ")) {
+      assert.ok(await page.evaluate(async (b) => (await import("/words.js")).summary(b), { ...billing, reason }), reason);
+    }
+  },
+
+  async slowStripe(open) {
+    const page = await open();
+    await sees(page, "#prompt", "Upgrade to add more");
+    await button(page, "Upgrade to Team").click();
+    await page.locator("#pending").waitFor();
+    await noOffers(page);
+    await page.waitForResponse((response) => response.status() === 202);
+    await page.reload();
+    await page.locator("#pending").waitFor();
+    await noOffers(page);
+  },
+
+  async refusals(open) {
+    const page = await open();
+    await page.setViewportSize({ width: 360, height: 640 });
+    await button(page, "Restore row0").click();
+    await sees(page, "#message", "The free plan allows 3 projects.");
+    const { y, height } = await page.locator("#message").boundingBox();
+    assert.ok(y >= 0 && y + height <= 640, "the reason is off the screen");
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+    await api("POST", "/billing/trial");
+    await page.locator("#message").waitFor({ state: "hidden" });
+
+    await page.route("**/api/**", (route) => route.fulfill({ status: 500, json: { error: "Taskboard failed." } }));
+    await addProject(page, "Kept for another try");
+    await sees(page, "#message", "Taskboard failed.");
+    await page.unrouteAll();
+    await page.locator("#message").waitFor({ state: "hidden" });
+    assert.equal(await page.getByLabel("Project name").inputValue(), "Kept for another try");
+  },
+
+  async slowAndLostSaves(open) {
+    const page = await open();
+    const input = page.getByLabel("Project name");
+    let release;
+    const released = new Promise((resolve) => (release = resolve));
+    await page.route("**/projects", (route) => released.then(() => route.continue()), { times: 1 });
+    await input.pressSequentially("First project\nSeco");
+    release();
+    await sees(page, "#projects .label", "First project");
+    await input.pressSequentially("nd project\n");
+    await sees(page, "#projects .label", "Second project");
+
+    // It is stored, and neither that answer nor any other comes back.
+    await page.route("**/api/**", (route) => route.fetch().then(() => route.abort()));
+    await addProject(page, "Third project");
+    await sees(page, "#message", "does not answer");
+    await page.unrouteAll({ behavior: "ignoreErrors" });
+    await input.press("Enter");
+    await sees(page, "#projects .usage", "3 of 3");
+    await page.locator("#message").waitFor({ state: "hidden" });
+    assert.equal(await input.inputValue(), "");
   },
 
   async stale(open) {
@@ -57,16 +192,13 @@ const scenes = {
     assert.equal(await button(page, "Upgrade to Team").count(), 0, "a payer is asked to pay again");
     await hidden(page, "#pending");
 
-    // The first check is answered as one that ran out of time, without reaching the server.
-    const json = await (await page.request.get(page.url().replace("?workspace=", "api/workspaces/"))).json();
-    await page.route("**/billing/sync", (route) => route.fulfill({ status: 202, json: json.billing }), { times: 1 });
+    await sandbox("POST", "/faults/next", { how: "stall", path: "/v1/subscriptions" });
     await button(page, "Check again").click();
     await page.locator("#pending").waitFor();
-
-    await button(page, "Check again").click();
+    await sandbox("DELETE", "/faults");
     await sees(page, "#projects .usage", "3 of 100");
     await hidden(page, "#stale");
-    await hidden(page, "#pending");
+    await page.locator("#pending").waitFor({ state: "hidden" });
   },
 
   async claims(open) {
@@ -90,7 +222,7 @@ const scenes = {
     await page.reload();
     await sees(page, "#projects .usage", "3 of 100");
     await addProject(page, "Fourth");
-    await sees(page, "#projects .problem", "The free plan allows 3 projects.");
+    await sees(page, "#message", "The free plan allows 3 projects.");
     await page.unrouteAll({ behavior: "ignoreErrors" });
   },
 

@@ -3,13 +3,10 @@
 import fcntl
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.taskboard.rig import Site
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "taskboard"
+from tests.taskboard.rig import EXAMPLE, Site
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
 import aiohttp
 import asyncpg
@@ -12,6 +13,7 @@ from trueup.local.ports import HOST, free_port
 from trueup.local.process import Child
 from trueup.local.service import environment
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "taskboard"
 # Nothing in the background may renew a sync that a test has aged.
 _NO_REPAIRS = {"TRUEUP_STALE_SECONDS": 1_000_000, "TRUEUP_SCAN_SECONDS": 0, "TRUEUP_EVENTS_SECONDS": 0}
 
@@ -26,7 +28,16 @@ class Site:
     async def __aenter__(self):
         async with contextlib.AsyncExitStack() as exits:
             ports = {"TRUEUP_PORT": free_port(), "TRUEUP_ADMIN_PORT": free_port()}
-            command = [sys.executable, "-m", "trueup", "dev", "--data-dir", self.data_dir]
+            command = [
+                sys.executable,
+                "-m",
+                "trueup",
+                "dev",
+                "--data-dir",
+                self.data_dir,
+                "--plans",
+                EXAMPLE / "plans.toml",
+            ]
             self.dev = Child("trueup dev", command, log=self.folder / "dev.log", env=environment(_NO_REPAIRS | ports))
             exits.enter_context(self.dev)
             env_file = self.data_dir / "env"
@@ -66,6 +77,16 @@ class Site:
         async with self.http.request(method, url, headers=headers, raise_for_status=True, **options) as response:
             return await response.json()
 
+    @contextlib.asynccontextmanager
+    async def fault(self, how, method, path, times=1):
+        await self.stripe(
+            "POST", "/_sandbox/faults/next", json={"how": how, "method": method, "path": path, "times": times}
+        )
+        try:
+            yield
+        finally:
+            await self.stripe("DELETE", "/_sandbox/faults")
+
     async def workspace(self, name="Northwind"):
         status, created = await self.call("POST", "", {"name": name})
         assert status == 201, created
@@ -93,12 +114,24 @@ class Workspace:
         assert status == 200, billing
         return billing
 
-    async def change(self, action):
-        """Upgrade, cancel or sync. On a busy machine the answer may be 202, so this waits until trueup is done."""
-        status, answer = await self.call("POST", f"/billing/{action}")
+    async def change(self, action, **fields):
+        """A billing route. On a busy machine the answer may be 202, so this waits until trueup is done."""
+        status, answer = await self.call("POST", f"/billing/{action}", fields)
         assert status in (200, 202), answer
         await self.settle()
         return answer if status == 200 else await self.billing()
+
+    async def shows(self, **expected):
+        async def look():
+            return expected.items() <= (await self.billing()).items()
+
+        await until(look, f"the billing to have {expected}")
+
+    async def hears(self, news):
+        async def look():
+            return [each["text"] for each in (await self.call("GET", ""))[1]["activity"][:1]] == [news]
+
+        await until(look, f"the activity to say {news!r}")
 
     async def settle(self):
         query = """

@@ -1,10 +1,13 @@
 """Taskboard's page in Chromium. What each scene does and sees is in browser.mjs."""
 
 import asyncio
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+
+from tests.docs.markdown import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 SCENES = Path(__file__).with_name("browser.mjs")
@@ -12,10 +15,10 @@ SCENES = Path(__file__).with_name("browser.mjs")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 
 
-async def play(workspace, scene):
+async def play(workspace, scene, **more):
     site = workspace.site
     url = f"{site.url}/?workspace={workspace.id}"
-    ran = await asyncio.to_thread(site.run, "node", SCENES, CHROMIUM, url, scene, timeout=240)
+    ran = await asyncio.to_thread(site.run, "node", SCENES, CHROMIUM, url, scene, timeout=240, **site.settings, **more)
     assert ran.returncode == 0, ran.stderr
 
 
@@ -28,6 +31,7 @@ async def test_two_tabs_race_for_the_last_project(workspace):
 
 async def test_the_prompt_upgrades_and_a_cancellation_deletes_nothing(workspace):
     await workspace.fill("projects", 2)
+    await workspace.fill("members", 3)
     await play(workspace, "upgradeAndCancel")
     assert [each["status"] for each in await workspace.subscriptions()] == ["canceled"]
     assert await workspace.count("projects") == 4
@@ -52,3 +56,46 @@ async def test_text_stays_text_in_the_page(workspace):
     await play(workspace, "text")
     stored = "SELECT count(*) FROM taskboard.projects WHERE starts_with(name, '<img')"
     assert await workspace.site.sql.fetchval(stored) == 1
+
+
+async def test_the_second_half_of_a_double_click_does_nothing(workspace):
+    await workspace.fill("members", 2)
+    await workspace.fill("projects", 2)
+    await play(workspace, "doubleClicks")
+    assert (await workspace.billing())["usage"] == {"members": 1, "projects": 1, "exports": 0}
+    assert [each["status"] for each in await workspace.subscriptions()] == ["canceled"]
+
+
+async def test_every_reason_and_status_has_its_words(site, workspace):
+    await workspace.change("upgrade")
+    (subscription,), held = await workspace.subscriptions(), await site.workspace()
+    await site.sql.execute("SELECT trueup.set_override($1, 'free', NULL, 'why', NULL)", held.id)
+    reasons = re.findall(r"^\| `(\w+)` \| (?:Paid|Any|Free) \|", (ROOT / "docs/sql.md").read_text(), re.MULTILINE)
+    assert len(reasons) == 11
+    await play(workspace, "troubles", SUBSCRIPTION=subscription["id"], HELD_ON_FREE=held.id, REASONS=" ".join(reasons))
+
+
+async def test_nothing_is_offered_again_while_a_purchase_is_unconfirmed(site, workspace):
+    await workspace.fill("projects", 3)
+    await workspace.change("upgrade")
+    await workspace.change("cancel")
+    # No sync lands while this is held, as if Stripe were slow.
+    async with site.sql.acquire() as holder, holder.transaction():
+        await holder.execute("SELECT FROM trueup.workspaces WHERE workspace_id = $1 FOR NO KEY UPDATE", workspace.id)
+        await play(workspace, "slowStripe")
+    await workspace.shows(effectivePlan="team", pending=False)
+
+
+async def test_a_failure_is_on_the_screen_and_goes_with_its_cause(site, workspace):
+    await site.sql.execute(
+        "INSERT INTO taskboard.projects (workspace_id, name, archived_at) "
+        "SELECT $1, 'row' || n, CASE WHEN n < 27 THEN now() END FROM generate_series(0, 29) AS n",
+        workspace.id,
+    )
+    await play(workspace, "refusals")
+
+
+async def test_a_slow_save_loses_no_typing_and_a_lost_answer_makes_no_duplicate(workspace):
+    await play(workspace, "slowAndLostSaves")
+    _, stored = await workspace.call("GET", "")
+    assert [each["name"] for each in stored["projects"]] == ["First project", "Second project", "Third project"]

@@ -6,8 +6,6 @@ from uuid import uuid4
 
 import pytest
 
-from tests.harness import until
-
 
 @pytest.mark.parametrize("resource", ["projects", "members"])
 async def test_two_simultaneous_creations_give_one_success_and_one_limit_response(workspace, resource):
@@ -24,6 +22,14 @@ async def test_two_simultaneous_creations_give_one_success_and_one_limit_respons
         "attempted": 4,
     }
     assert await workspace.count(resource) == 3
+
+
+@pytest.mark.parametrize(("resource", "fields"), [("projects", {"name": "x"}), ("members", {"email": "x@example.com"})])
+async def test_a_repeat_with_the_same_id_makes_nothing_twice_even_at_the_limit(workspace, resource, fields):
+    await workspace.fill(resource, 2)
+    fields = fields | {"id": str(uuid4())}
+    first, second = [await workspace.call("POST", f"/{resource}", fields) for _ in range(2)]
+    assert (first[0], second, await workspace.count(resource)) == (201, first, 3)
 
 
 async def test_archiving_frees_a_place_and_restoring_needs_one(workspace):
@@ -58,7 +64,7 @@ async def test_upgrade_then_cancel_deletes_nothing(workspace):
     assert (await workspace.add("projects", "sixth"))[0] == 402
     assert (await workspace.call("PATCH", f"/projects/{projects[0]}", {"name": "Edited"}))[1]["name"] == "Edited"
     assert (await workspace.call("DELETE", f"/members/{members[0]}"))[0] == 200
-    assert (await workspace.billing())["usage"] == {"projects": 5, "members": 4}
+    assert (await workspace.billing())["usage"] == {"projects": 5, "members": 4, "exports": 0}
 
     assert (await workspace.change("upgrade"))["effectivePlan"] == "team"
 
@@ -79,10 +85,8 @@ async def test_a_failed_payment_arrives_by_webhook_and_starts_no_second_subscrip
     (subscription,) = await workspace.subscriptions()
     await site.stripe("POST", f"/_sandbox/subscriptions/{subscription['id']}", json={"status": "past_due"})
 
-    async def downgraded():
-        return (await workspace.billing())["effectivePlan"] == "free"
-
-    await until(downgraded)
+    await workspace.shows(effectivePlan="team", reason="grace")
+    await workspace.hears("A payment failed")
     status, answer = await workspace.call("POST", "/billing/upgrade")
     assert (status, "past_due" in answer["error"]) == (409, True)
     assert len(await workspace.subscriptions()) == 1
@@ -101,7 +105,7 @@ async def test_a_stale_plan_has_free_limits_until_a_sync_succeeds(site, workspac
     await site.stripe("POST", "/_sandbox/faults", json={"fail": 503})
     try:
         assert (await workspace.call("POST", "/billing/cancel"))[0] == 502
-        assert await workspace.call("POST", "/billing/sync") == (202, stale)
+        assert await workspace.call("POST", "/billing/sync") == (202, stale | {"pending": True})
     finally:
         await site.stripe("DELETE", "/_sandbox/faults")
     assert (await workspace.change("sync"))["effectivePlan"] == "team"
@@ -151,6 +155,11 @@ async def test_bad_input_gets_a_4xx_that_says_why(site, workspace):
         ("POST", "/projects", {}, 400, "name field must be text"),
         ("POST", "/projects", {"name": 7}, 400, "must be text"),
         ("POST", "/projects", {"name": "  "}, 400, "must not be empty"),
+        *(("POST", "/projects", {"name": blank}, 400, "not be empty") for blank in ("\u200b", "\u3164 \u2800\u0301")),
+        ("POST", "/projects", {"name": "x", "id": foreign_project}, 409, "id is taken"),
+        ("POST", "/projects", {"name": "x", "id": "7"}, 400, "must be a UUID"),
+        ("POST", "/billing/packs", {"count": -1}, 400, "0 or more"),
+        ("POST", "/billing/packs", {"count": 1}, 409, "Upgrade it first"),
         ("POST", "/projects", {"name": "x" * 81}, 400, "at most 80"),
         ("POST", "/projects", {"name": "a\x00b"}, 400, "printable"),
         ("POST", "/projects", {"name": "a\ud800b"}, 400, "printable"),
@@ -176,4 +185,8 @@ async def test_bad_input_gets_a_4xx_that_says_why(site, workspace):
     # What a page of another site could send.
     assert (await workspace.call("POST", "/billing/upgrade", headers={"Content-Type": "text/plain"}))[0] == 415
     assert (await workspace.call("GET", "", headers={"Host": "example.com"}))[0] == 403
-    assert (await workspace.billing())["usage"] == (await other.billing())["usage"] == {"members": 1, "projects": 1}
+    assert (
+        (await workspace.billing())["usage"]
+        == (await other.billing())["usage"]
+        == {"members": 1, "projects": 1, "exports": 0}
+    )

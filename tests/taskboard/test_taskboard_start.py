@@ -2,8 +2,11 @@
 
 import asyncpg
 import pytest
+from click.testing import CliRunner
 
 from tests.harness import until
+from tests.taskboard.rig import EXAMPLE
+from trueup.cli import cli
 
 NODE = ("node", "--import", "tsx")
 
@@ -96,3 +99,13 @@ def test_the_start_command_names_what_is_missing(site, tmp_path):
     for arguments, code, advice in (((), 2, "Usage:"), ((tmp_path,), 1, f"trueup dev --data-dir {tmp_path}")):
         ran = site.run("./start", *arguments)
         assert (ran.returncode, advice in ran.stderr) == (code, True), ran.stderr
+
+
+def test_the_generated_types_are_those_of_its_catalogue():
+    ran = CliRunner().invoke(cli, ["plans", "types", str(EXAMPLE / "plans.toml")])
+    assert ran.output == (EXAMPLE / "src/plans.ts").read_text()
+
+
+def test_another_catalogue_is_named_with_the_way_out(site, stack):
+    ran = site.run(*NODE, "src/setup.ts", **site.settings | {"DATABASE_URL": stack.url})
+    assert (ran.returncode, "--plans examples/taskboard/plans.toml" in ran.stderr) == (1, True), ran.stderr

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from trueup.sandbox.account import DEFAULT_PRICES, Account
 from trueup.sandbox.errors import ApiError, unrecognized
-from trueup.sandbox.faults import Faults
+from trueup.sandbox.faults import Faults, GarbleKind, Match
 from trueup.sandbox.params import LATEST_TIME
 from trueup.sandbox.records import DAY
 from trueup.sandbox.render import Json
@@ -36,6 +36,13 @@ class FaultsBody(Body):
     latency: NonNegativeFloat = 0.0
     rate_limit: NonNegativeInt | None = None
     fail: Annotated[int, Field(ge=400, le=599)] | None = None
+
+
+class NextFaultBody(Body):
+    how: Literal["fail", "stall"] | GarbleKind
+    path: str
+    method: Literal["GET", "POST", "DELETE"] = "GET"
+    times: PositiveInt = 1
 
 
 class ChangeBody(Body):
@@ -88,6 +95,8 @@ class Control:
                 self._set_webhooks(_parse(WebhooksBody, body))
             case "POST", ["faults"]:
                 self._set_faults(_parse(FaultsBody, body))
+            case "POST", ["faults", "next"]:
+                self._add_fault(_parse(NextFaultBody, body))
             case "DELETE", ["faults"]:
                 self._faults.clear()
             case "POST", ["subscriptions", subscription]:
@@ -123,6 +132,15 @@ class Control:
                 failure.clear()
             if body.fail is not None:
                 self._faults.fail(body.fail)
+
+    def _add_fault(self, body: NextFaultBody) -> None:
+        match = Match(path=body.path, method=body.method)
+        if body.how == "fail":
+            self._faults.fail(500, body.times, **match)
+        elif body.how == "stall":
+            self._faults.stall(body.times, **match)
+        else:
+            self._faults.garble(body.how, body.times, **match)
 
     def _change(self, change: Callable[..., None], subscription: str, body: ChangeBody) -> None:
         with self._account.quietly() if body.quiet else nullcontext():

@@ -14,15 +14,17 @@ class ApiError(Exception):
         code: str | None = None,
         param: str | None = None,
         headers: dict[str, str] | None = None,
+        kind: str = "invalid_request_error",
     ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.param = param
+        self.kind = kind
         self.headers = headers or {}
 
     def body(self) -> dict[str, Any]:
-        error = {"message": str(self), "type": "api_error" if self.status >= 500 else "invalid_request_error"}
+        error = {"message": str(self), "type": "api_error" if self.status >= 500 else self.kind}
         if self.code:
             error["code"] = self.code
             error["doc_url"] = f"https://stripe.com/docs/error-codes/{self.code.replace('_', '-')}"
@@ -35,6 +37,10 @@ def missing(kind: str, object_id: str, param: str = "id") -> ApiError:
     """Stripe answers 404 for an id in the path, and 400 for one in a parameter."""
     status = 404 if param == "id" else 400
     return ApiError(status, f"No such {kind}: '{object_id}'", code="resource_missing", param=param)
+
+
+def reused_key() -> ApiError:
+    return ApiError(400, "This idempotency key was first used for another request.", kind="idempotency_error")
 
 
 def bad_key(key: str) -> ApiError:

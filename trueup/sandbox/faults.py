@@ -1,4 +1,4 @@
-"""The ways in which reads can be made slow, wrong or refused."""
+"""The ways in which requests can be made slow, wrong or refused."""
 
 import asyncio
 import time
@@ -29,13 +29,14 @@ class Match(TypedDict, total=False):
 
     customer: str
     path: str
+    method: str  # GET unless given.
     when: Callable[[Request], bool]
 
 
 class Fault:
     def __init__(self, times: int | None, match: Match) -> None:
         if unknown := match.keys() - Match.__optional_keys__:
-            raise TypeError(f"unknown filter {', '.join(sorted(unknown))}; use customer, path or when")
+            raise TypeError(f"unknown filter {', '.join(sorted(unknown))}; use customer, path, method or when")
         self.hits = 0
         self._times = times
         self._match = match
@@ -54,6 +55,7 @@ class Fault:
         applies = (
             self.armed
             and match.get("customer", request.customer) == request.customer
+            and match.get("method", "GET") == request.method
             and match.get("path", request.path) == request.path
             and ("when" not in match or bool(match["when"](request)))
         )

@@ -56,6 +56,7 @@ class Sandbox:
             self.restricted_key: self.account,
             self.other_account_key: Account(livemode),
         }
+        self._answered: dict[tuple[str, str], tuple[object, Json]] = {}
         self._control = Control(self.account, self.faults, self.webhooks, self.request_counts)
 
     @property
@@ -117,9 +118,13 @@ class Sandbox:
             account = self._authorize(key, endpoint, request)
             if not admitted:
                 raise errors.rate_limited()
-            if reading and (failure := first_claim(faults.failures, request)):
+            if failure := first_claim(faults.failures, request):
                 raise errors.for_status(failure.status)
-            answer = ENDPOINTS[endpoint](Call(account, faults, params, object_id))
+            call = Call(account, faults, params, object_id)
+            if http.method == "POST" and (once := http.headers.get("Idempotency-Key")):
+                answer = self._once(once, endpoint, call)
+            else:
+                answer = ENDPOINTS[endpoint](call)
             if isinstance(listed := answer.get("data"), list):
                 way_back += faults.page_latency * len(listed) / 100
             response = _answer(answer, request.request_id)
@@ -127,8 +132,6 @@ class Sandbox:
             response = _refusal(error, request.request_id)
         request.answered_from, request.status = time.time(), response.status
         self.request_counts[endpoint if endpoint in ENDPOINTS else "unrecognized", response.status] += 1
-        if not reading:
-            return response
 
         garble = first_claim(faults.garbles, request) if response.status == 200 else None
         if stall := first_claim(faults.stalls, request):
@@ -136,6 +139,16 @@ class Sandbox:
         if way_back:
             await asyncio.sleep(way_back)
         return _garbled(http, response, garble.kind) if garble else response
+
+    def _once(self, key: str, endpoint: str, call: Call) -> Json:
+        """A repeat of a write that succeeded gets the first answer, and changes nothing."""
+        asked, place = (endpoint, call.id, call.params), (call.account.id, key)
+        if place not in self._answered:
+            self._answered[place] = asked, ENDPOINTS[endpoint](call)
+        first, answer = self._answered[place]
+        if first != asked:
+            raise errors.reused_key()
+        return answer
 
     def _authorize(self, key: str, endpoint: str, request: Request) -> Account:
         if (account := self._accounts.get(key)) is None:

@@ -1,179 +1,133 @@
-// Shows what the server says and decides nothing: the forms stay usable at a limit, and Postgres does the refusing.
-// Text reaches the page only through textContent, so a name is never read as HTML.
+// Joins clicks and forms to the routes, and keeps the page current.
 
-const RESOURCES = ["projects", "members"];
+import * as problem from "./problem.js";
+import { call, create } from "./server.js";
+import { $, ask, download, show, showBilling, showInsights } from "./view.js";
+import { periodEndLabel } from "./words.js";
+
 const POLL_MS = 3000;
-
-const $ = (selector) => document.querySelector(selector);
-const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
-const when = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "medium" });
+const DOUBLE_CLICK_MS = 800;
+const DOUBLE_CLICK_PIXELS = 12;
 
 let workspaceId = new URLSearchParams(location.search).get("workspace");
-let latestRefresh = 0;
-let shown = "";
-let unreachable = false;
-let unconfirmed = null; // The billing answer that came before its sync.
+let [all, workspace] = [[], null];
+let [refreshesBegun, refreshShown, billingChanges] = [0, 0, 0];
 
 const here = (path = "") => `/${encodeURIComponent(workspaceId)}${path}`;
+const visit = (id) => (location.search = new URLSearchParams({ workspace: id }));
 
-async function call(method, path, body) {
-  const request = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`/api/workspaces${path}`, request).catch(() => {
-    throw new Error("Taskboard does not answer. Check that it is still running.");
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return { answer, pending: response.status === 202 };
+function draw() {
+  show(all, workspace);
+  if (workspace) showBilling({ ...workspace.billing, pending: workspace.billing.pending || billingChanges > 0 });
 }
 
-function say(place, text) {
-  place.textContent = text;
-  place.hidden = !text;
-}
-
-/** Makes one change, puts its failure in `place`, and shows the state that follows. */
-async function act(button, place, change) {
-  for (const old of document.querySelectorAll(".problem, #message")) say(old, "");
-  button.disabled = true;
-  const problem = await change().then(() => "", (error) => error.message);
-  await refresh();
-  if (problem) say(place, problem);
-  button.disabled = false;
-}
-
-function row(resource, label, action, change) {
-  const item = $("#row").content.firstElementChild.cloneNode(true);
-  const button = item.querySelector("button");
-  item.querySelector(".label").textContent = label;
-  item.classList.toggle("archived", action === "Restore");
-  button.textContent = action;
-  button.ariaLabel = `${action} ${label}`;
-  button.onclick = () => act(button, $(`#${resource} .problem`), change);
-  return item;
-}
-
-function notice(id, visible, heading, text) {
-  $(id).hidden = !visible;
-  $(`${id} strong`).textContent = heading;
-  $(`${id} p`).textContent = text;
-}
-
-function showBilling({ effectivePlan, syncedPlan, reason, status, syncedAt, limits, usage }) {
-  const plan = capitalised(effectivePlan);
-  $("#plan").textContent = `${plan} plan`;
-  $("#plan").classList.toggle("paid", effectivePlan !== "free");
-  $("#synced").textContent = [
-    reason === "override" && "Granted by an override",
-    status && reason !== "stale" && `Subscription ${status.replaceAll("_", " ")}`,
-    syncedAt && `Last synced with Stripe on ${when(syncedAt)}`,
-    !syncedAt && (reason === "unlinked" ? "No subscription" : "Not synced with Stripe yet"),
-  ]
-    .filter(Boolean)
-    .join(" · ");
-
-  const room = (resource) => (limits[resource] ?? Infinity) - usage[resource];
-  for (const resource of RESOURCES) {
-    const [used, limit] = [usage[resource], limits[resource]];
-    $(`#${resource} .usage`).textContent = limit === null ? `${used}, no limit` : `${used} of ${limit}`;
-    $(`#${resource} progress`).value = limit === null ? 0 : room(resource) > 0 ? used / limit : 1;
-    $(`#${resource}`).classList.toggle("full", room(resource) <= 0);
-  }
-
-  // A stale workspace may well be paying, so it gets the notice and is never asked to pay again.
-  const stale = reason === "stale";
-  const subscribed = status !== null && status !== "canceled" && status !== "incomplete_expired";
-  const mayUpgrade = effectivePlan === "free" && reason !== "override" && !stale && !subscribed;
-  const full = RESOURCES.filter((resource) => room(resource) <= 0);
-  const over = full.some((resource) => room(resource) < 0);
-  notice(
-    "#stale",
-    stale,
-    `We could not confirm your ${capitalised(syncedPlan)} plan with Stripe`,
-    `${plan} limits apply until we can. Nothing has been deleted.`,
-  );
-  notice(
-    "#prompt",
-    mayUpgrade && full.length > 0,
-    `You ${over ? "are over" : "have reached"} the ${plan} plan's limit on ${full.join(" and ")}`,
-    over ? "Everything you have stays. Upgrade to add more." : "Upgrade to add more, or make room first.",
-  );
-  $("#upgrade").hidden = !mayUpgrade || full.length > 0;
-  $("#cancel").hidden = !subscribed;
-}
-
-function showWorkspaces(all) {
-  $("#workspaces").replaceChildren(...all.map(({ id, name }) => new Option(name, id, false, id === workspaceId)));
-}
-
-function showWorkspace({ name, projects, members, billing }) {
-  $("#name").textContent = name;
-  $("#projects ul").replaceChildren(
-    ...projects.map(({ id, name, archivedAt }) =>
-      row("projects", name, archivedAt ? "Restore" : "Archive", () =>
-        call("PATCH", here(`/projects/${id}`), { archived: !archivedAt }),
-      ),
-    ),
-  );
-  $("#members ul").replaceChildren(
-    ...members.map(({ id, email }) => row("members", email, "Remove", () => call("DELETE", here(`/members/${id}`)))),
-  );
-  showBilling(billing);
-  $("main").hidden = false;
-}
-
+/** Returns whether it worked. */
 async function refresh() {
-  const turn = ++latestRefresh;
+  const turn = ++refreshesBegun;
   try {
-    const { answer: all } = await call("GET", "");
-    workspaceId ??= all[0]?.id;
-    const workspace = all.some(({ id }) => id === workspaceId) ? (await call("GET", here())).answer : null;
+    const listed = await call("GET", "");
+    workspaceId ??= listed[0]?.id;
+    const found = listed.some(({ id }) => id === workspaceId) ? await call("GET", here()) : null;
     // A slow answer must not replace a newer one.
-    if (turn !== latestRefresh) return;
-    if (unreachable) say($("#message"), "");
-    unreachable = false;
-    $("#pending").hidden = !unconfirmed || unconfirmed.syncedAt !== workspace?.billing.syncedAt;
-    // Redrawing what has not changed would take the keyboard's focus away.
-    const state = JSON.stringify([all, workspace]);
-    if (state === shown) return;
-    shown = state;
-    showWorkspaces(all);
-    if (workspace) return showWorkspace(workspace);
-    $("#workspaces").selectedIndex = -1;
-    say($("#message"), "There is no such workspace. Choose or create one above.");
+    if (turn < refreshShown) return true;
+    [all, workspace, refreshShown] = [listed, found, turn];
+    draw();
+    problem.review(workspace?.billing);
+    return true;
   } catch (error) {
-    unreachable = true;
-    say($("#message"), error.message);
+    if (turn > refreshShown) problem.unreachable(error);
+    return false;
   }
 }
 
-function visit(id) {
-  location.search = new URLSearchParams({ workspace: id });
+/** Makes one change, and shows the state that follows and any failure. */
+async function act(change) {
+  problem.clear();
+  const error = await change().then(() => null, (failure) => failure);
+  if ((await refresh()) && error) problem.failed(error, workspace?.billing);
 }
 
-function onSubmit(form, place, send) {
+async function bill(route, fields) {
+  billingChanges += 1;
+  draw();
+  try {
+    await call("POST", here(`/billing/${route}`), fields);
+  } finally {
+    billingChanges -= 1;
+  }
+}
+
+const patch = (id, fields) => call("PATCH", here(`/projects/${id}`), fields);
+const packs = () => workspace.billing.addons.project_pack ?? 0;
+
+// By a button's name. Each gets its value.
+const ACTIONS = {
+  trial: () => call("POST", here("/billing/trial")),
+  upgrade: () => bill("upgrade"),
+  resume: () => bill("resume"),
+  sync: () => bill("sync"),
+  addPack: () => bill("packs", { count: packs() + 1 }),
+  dropPack: () => bill("packs", { count: packs() - 1 }),
+  archive: (id) => patch(id, { archived: true }),
+  restore: (id) => patch(id, { archived: false }),
+  remove: (id) => call("DELETE", here(`/members/${id}`)),
+  export: async () => download("taskboard.json", await create(here("/exports"), {})),
+  insights: async () => showInsights(await call("GET", here("/insights"))),
+  dismiss: async () => {},
+  async cancel() {
+    const later = $("#cancelling [value=later]");
+    later.textContent = periodEndLabel(workspace.billing);
+    later.hidden = !later.textContent;
+    const when = await ask($("#cancelling"));
+    if (when) await bill("cancel", { atPeriodEnd: when === "later" });
+  },
+  async rename(id) {
+    const input = $("#renaming input");
+    input.value = workspace.projects.find((project) => project.id === id).name;
+    if (await ask($("#renaming"))) await patch(id, { name: input.value });
+  },
+};
+
+// The page changes under the pointer, so the second half of a double click would land on another action.
+let lastClick = null;
+document.addEventListener("click", (click) => {
+  const button = click.target.closest("button");
+  if (!button) return;
+  if (click.detail > 0) {
+    const [last, { clientX: x, clientY: y, timeStamp: at }] = [lastClick, click];
+    const isSecond = last && at - last.at < DOUBLE_CLICK_MS && Math.hypot(x - last.x, y - last.y) < DOUBLE_CLICK_PIXELS;
+    lastClick = { x, y, at, button };
+    // A form is emptied when it is sent, so its own button may be pressed again at once.
+    if (isSecond && !(button === last.button && button.form?.checkValidity())) return click.preventDefault();
+  }
+  if (!button.name) return;
+  button.disabled = true;
+  act(() => ACTIONS[button.name](button.value)).finally(() => (button.disabled = false));
+});
+
+/** The form is emptied at once, so that the next name can be typed while this one is saved. */
+function onSubmit(form, path, rows, then = () => {}) {
+  const input = form.querySelector("input");
+  const exists = async (id) => (await refresh()) && rows().some((row) => row.id === id);
   form.onsubmit = (event) => {
     event.preventDefault();
-    act(form.querySelector("button"), place, async () => {
-      await send(Object.fromEntries(new FormData(form)));
-      form.reset();
-    });
+    const text = input.value;
+    form.reset();
+    act(() =>
+      create(path(), { [input.name]: text }, exists).then(then, (error) => {
+        if (input.value) error.message = `“${text}” was not added. ${error.message}`;
+        else input.value = text;
+        throw error;
+      }),
+    );
   };
 }
 
 $("#workspaces").onchange = (event) => visit(event.target.value);
-onSubmit($("#new-workspace"), $("#message"), async (fields) => visit((await call("POST", "", fields)).answer.id));
-for (const resource of RESOURCES) {
-  onSubmit($(`#${resource} form`), $(`#${resource} .problem`), (fields) => call("POST", here(`/${resource}`), fields));
-}
-for (const button of document.querySelectorAll("[data-billing]")) {
-  button.onclick = () =>
-    act(button, $("#message"), async () => {
-      const { answer, pending } = await call("POST", here(`/billing/${button.dataset.billing}`));
-      unconfirmed = pending ? answer : null;
-    });
-}
+onSubmit($("#new-workspace"), () => "", () => all, ({ id }) => visit(id));
+for (const name of ["projects", "members"]) onSubmit($(`#${name} form`), () => here(`/${name}`), () => workspace[name]);
 
-// A plan also changes without this page: by a webhook, an override or the end of its freshness.
+// A plan also changes without this page: by a webhook, an operator or time.
 while (true) {
   await refresh();
   await new Promise((resume) => setTimeout(resume, POLL_MS));

@@ -1,71 +1,60 @@
-// The JSON routes. None counts rows before it writes: Postgres refuses growth past a limit, and server.ts answers.
+// The routes of the board itself. None counts rows before it writes: Postgres refuses growth past a limit, and server.ts answers.
 
-import { and, eq, isNull, sql } from "drizzle-orm";
-import { type Context, Hono } from "hono";
+import { createHash } from "node:crypto";
+import { and, count, eq, sql } from "drizzle-orm";
+import { Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
-import * as billing from "./billing.js";
+import { recentActivity } from "./activity.js";
+import { billingOf } from "./billing-api.js";
 import { db } from "./clients.js";
 import * as input from "./input.js";
 import { members, projects, workspaces } from "./schema.js";
-import { entitlement } from "./trueup.js";
+import { consume, hasFeature } from "./trueup.js";
 
-/** Taskboard has no sign-in. A real application checks here that the caller belongs to the workspace. */
-async function workspaceOf(c: Context) {
-  const [found] = await db.select().from(workspaces).where(eq(workspaces.id, input.id(c, "workspace")));
-  return found ?? input.missing("workspace");
+const named = { id: workspaces.id, name: workspaces.name };
+
+const membersOf = (id: string) =>
+  db.select().from(members).where(eq(members.workspaceId, id)).orderBy(members.createdAt);
+const projectsOf = (id: string) =>
+  db.select().from(projects).where(eq(projects.workspaceId, id)).orderBy(projects.createdAt, projects.name);
+
+function conflict(message: string): never {
+  throw new HTTPException(409, { message });
 }
 
-async function billingOf(workspaceId: string) {
-  // A browser has no use for Stripe's ids.
-  const { customerId, subscriptionId, ...plan } = await entitlement(db, workspaceId);
-  const usage = {
-    members: await db.$count(members, eq(members.workspaceId, workspaceId)),
-    projects: await db.$count(projects, and(eq(projects.workspaceId, workspaceId), isNull(projects.archivedAt))),
-  };
-  return { ...plan, usage };
-}
+export const api = new Hono();
 
-/** 202 says that trueup has not read Stripe yet, so the plan in the answer may be about to change. */
-async function billingAfterSync(c: Context, workspaceId: string) {
-  const synced = await billing.sync(workspaceId);
-  return c.json(await billingOf(workspaceId), synced ? 200 : 202);
-}
-
-export const api = new Hono().basePath("/api/workspaces");
-
-api.get("/", async (c) => c.json(await db.select().from(workspaces).orderBy(workspaces.createdAt)));
+api.get("/", async (c) => c.json(await db.select(named).from(workspaces).orderBy(workspaces.createdAt)));
 
 api.post("/", async (c) => {
-  const values = await input.body(c, { name: input.name });
-  const [created] = await db.insert(workspaces).values(values).returning();
-  return c.json(created, 201);
+  const values = await input.body(c, { id: input.newId, name: input.name });
+  await db.insert(workspaces).values(values).onConflictDoNothing();
+  const [stored] = await db.select(named).from(workspaces).where(eq(workspaces.id, values.id));
+  return c.json(stored, 201);
 });
 
 api.get("/:workspace", async (c) => {
-  const workspace = await workspaceOf(c);
-  const { id } = workspace;
+  const { id, name } = await input.workspace(c);
   return c.json({
-    ...workspace,
-    members: await db.select().from(members).where(eq(members.workspaceId, id)).orderBy(members.createdAt),
-    projects: await db
-      .select()
-      .from(projects)
-      .where(eq(projects.workspaceId, id))
-      .orderBy(projects.createdAt, projects.name),
+    id,
+    name,
+    members: await membersOf(id),
+    projects: await projectsOf(id),
     billing: await billingOf(id),
+    activity: await recentActivity(id),
   });
 });
 
 api.post("/:workspace/members", async (c) => {
-  const { id: workspaceId } = await workspaceOf(c);
-  const { email } = await input.body(c, { email: input.email });
-  const [created] = await db.insert(members).values({ workspaceId, email }).onConflictDoNothing().returning();
-  if (!created) throw new HTTPException(409, { message: `${email} is already a member.` });
-  return c.json(created, 201);
+  const { id: workspaceId } = await input.workspace(c);
+  const { id, email } = await input.body(c, { id: input.newId, email: input.email });
+  await db.insert(members).values({ id, workspaceId, email }).onConflictDoNothing();
+  const [stored] = await db.select().from(members).where(and(eq(members.workspaceId, workspaceId), eq(members.id, id)));
+  return c.json(stored ?? conflict(`${email} is already a member.`), 201);
 });
 
 api.delete("/:workspace/members/:member", async (c) => {
-  const { id: workspaceId } = await workspaceOf(c);
+  const { id: workspaceId } = await input.workspace(c);
   const [removed] = await db
     .delete(members)
     .where(and(eq(members.workspaceId, workspaceId), eq(members.id, input.id(c, "member"))))
@@ -74,14 +63,15 @@ api.delete("/:workspace/members/:member", async (c) => {
 });
 
 api.post("/:workspace/projects", async (c) => {
-  const { id: workspaceId } = await workspaceOf(c);
-  const { name } = await input.body(c, { name: input.name });
-  const [created] = await db.insert(projects).values({ workspaceId, name }).returning();
-  return c.json(created, 201);
+  const { id: workspaceId } = await input.workspace(c);
+  const { id, name } = await input.body(c, { id: input.newId, name: input.name });
+  await db.insert(projects).values({ id, workspaceId, name }).onConflictDoNothing();
+  const [stored] = await db.select().from(projects).where(and(eq(projects.workspaceId, workspaceId), eq(projects.id, id)));
+  return c.json(stored ?? conflict("That id is taken. Send another, or none."), 201);
 });
 
 api.patch("/:workspace/projects/:project", async (c) => {
-  const { id: workspaceId } = await workspaceOf(c);
+  const { id: workspaceId } = await input.workspace(c);
   const { name, archived } = await input.body(c, { name: input.name.optional(), archived: input.flag.optional() });
   if (name === undefined && archived === undefined) {
     throw new HTTPException(400, { message: "Send the field name, archived or both." });
@@ -95,25 +85,24 @@ api.patch("/:workspace/projects/:project", async (c) => {
   return c.json(changed ?? input.missing("project"));
 });
 
-api.get("/:workspace/billing", async (c) => c.json(await billingOf((await workspaceOf(c)).id)));
-
-// These three take no fields: a browser names neither the customer, nor the price, nor the plan.
-api.post("/:workspace/billing/upgrade", async (c) => {
-  const workspace = await workspaceOf(c);
-  await input.body(c, {});
-  await billing.upgrade(workspace);
-  return billingAfterSync(c, workspace.id);
+// A quota. It is counted once the work is done, so an export that fails costs nothing.
+api.post("/:workspace/exports", async (c) => {
+  const { id: workspaceId, name } = await input.workspace(c);
+  const { id } = await input.body(c, { id: input.newId });
+  const exported = { name, projects: await projectsOf(workspaceId), members: await membersOf(workspaceId) };
+  // Whoever repeats a key is not counted again, so a key from a browser must hold for one content only.
+  const key = createHash("sha256").update(id).update(JSON.stringify(exported)).digest("hex");
+  await consume(db, workspaceId, "exports", { key });
+  return c.json(exported);
 });
 
-api.post("/:workspace/billing/cancel", async (c) => {
-  const { id } = await workspaceOf(c);
-  await input.body(c, {});
-  await billing.cancel(id);
-  return billingAfterSync(c, id);
-});
-
-api.post("/:workspace/billing/sync", async (c) => {
-  const { id } = await workspaceOf(c);
-  await input.body(c, {});
-  return billingAfterSync(c, id);
+// A gated feature.
+api.get("/:workspace/insights", async (c) => {
+  const { id } = await input.workspace(c);
+  if (!(await hasFeature(db, id, "insights"))) throw new HTTPException(402, { message: "Insights need the Team plan." });
+  const [found] = await db
+    .select({ started: count(), archived: count(projects.archivedAt) })
+    .from(projects)
+    .where(and(eq(projects.workspaceId, id), sql`${projects.createdAt} > now() - interval '30 days'`));
+  return c.json(found);
 });

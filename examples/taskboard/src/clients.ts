@@ -28,8 +28,8 @@ function sandbox(): Stripe {
     host: url.hostname,
     port: url.port || 80,
     timeout: 10_000,
-    // The sandbox ignores the idempotency keys that make it safe to repeat a write.
-    maxNetworkRetries: 0,
+    // The client repeats a write under the same idempotency key, so one whose answer was lost is not made twice.
+    maxNetworkRetries: 1,
     telemetry: false,
   });
 }

@@ -1,16 +1,21 @@
 // What a request may say. Anything else is a 4xx answer that names the field.
 
+import { randomUUID } from "node:crypto";
+import { eq } from "drizzle-orm";
 import type { Context } from "hono";
 import { HTTPException } from "hono/http-exception";
 import { z } from "zod";
+import { db } from "./clients.js";
+import { type Workspace, workspaces } from "./schema.js";
 
 export const name = z
   .string("must be text")
   .trim()
-  .min(1, "must not be empty")
+  // Many characters draw nothing: spaces of no width, fillers, lone accents, the blank in Braille.
+  .regex(/[^\p{Z}\p{C}\p{M}\p{Default_Ignorable_Code_Point}\u2800]/u, "must not be empty")
   .max(80, "must have at most 80 characters")
   // Postgres cannot store NUL or half of a surrogate pair.
-  .regex(/^[^\p{Cc}\p{Cs}]*$/u, "must be one line of printable text");
+  .regex(/^[^\p{Cc}\p{Cs}\p{Zl}\p{Zp}]*$/u, "must be one line of printable text");
 
 export const email = z
   .string("must be text")
@@ -20,6 +25,11 @@ export const email = z
   .pipe(z.email("must be an address such as name@example.com"));
 
 export const flag = z.boolean("must be true or false");
+
+export const packs = z.int("must be a whole number").min(0, "must be 0 or more").max(20, "must be at most 20");
+
+/** Chosen by the caller, so that repeating a request whose answer was lost makes nothing twice. */
+export const newId = z.guid("must be a UUID").default(() => randomUUID());
 
 /** The JSON body, which may have no field but these. */
 export async function body<Fields extends z.ZodRawShape>(c: Context, fields: Fields) {
@@ -50,4 +60,10 @@ export function missing(kind: string): never {
 /** An id from the path. */
 export function id(c: Context, kind: "workspace" | "member" | "project"): string {
   return z.guid().safeParse(c.req.param(kind)).data ?? missing(kind);
+}
+
+/** The path's. Taskboard has no sign-in: a real application checks here that the caller belongs to it. */
+export async function workspace(c: Context): Promise<Workspace> {
+  const [found] = await db.select().from(workspaces).where(eq(workspaces.id, id(c, "workspace")));
+  return found ?? missing("workspace");
 }

@@ -1,6 +1,6 @@
 // The tables that schema.sql creates.
 
-import { pgSchema, text, timestamp, uuid } from "drizzle-orm/pg-core";
+import { bigint, pgSchema, text, timestamp, uuid } from "drizzle-orm/pg-core";
 
 const taskboard = pgSchema("taskboard");
 
@@ -11,7 +11,11 @@ export const workspaces = taskboard.table("workspaces", {
   id: id(),
   name: text("name").notNull(),
   createdAt: createdAt(),
+  trialEnd: timestamp("trial_end", { withTimezone: true }),
+  awaitedRevision: bigint("awaited_revision", { mode: "number" }).notNull().default(0),
 });
+
+export type Workspace = typeof workspaces.$inferSelect;
 
 export const members = taskboard.table("members", {
   id: id(),
@@ -27,3 +31,12 @@ export const projects = taskboard.table("projects", {
   archivedAt: timestamp("archived_at", { withTimezone: true }),
   createdAt: createdAt(),
 });
+
+export const activity = taskboard.table("activity", {
+  id: bigint("id", { mode: "number" }).primaryKey(),
+  workspaceId: text("workspace_id").notNull(),
+  at: timestamp("at", { withTimezone: true }).notNull(),
+  text: text("text").notNull(),
+});
+
+export const feedCursor = taskboard.table("feed_cursor", { afterId: bigint("after_id", { mode: "number" }) });

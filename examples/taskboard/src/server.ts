@@ -8,7 +8,9 @@ import { bodyLimit } from "hono/body-limit";
 import { HTTPException } from "hono/http-exception";
 import { secureHeaders } from "hono/secure-headers";
 import Stripe from "stripe";
+import { followFeed } from "./activity.js";
 import { api } from "./api.js";
+import { billingApi } from "./billing-api.js";
 import { LOOPBACK, quit, rootCause } from "./clients.js";
 import { limitReached } from "./trueup.js";
 
@@ -21,7 +23,8 @@ app.use(async (c, next) => {
   return c.json({ error: "Open Taskboard as 127.0.0.1 or localhost." }, 403);
 });
 app.use(bodyLimit({ maxSize: 16_384, onError: (c) => c.json({ error: "The body must be at most 16 KiB." }, 413) }));
-app.route("/", api);
+app.route("/api/workspaces", api);
+app.route("/api/workspaces/:workspace/billing", billingApi);
 app.get("*", serveStatic({ root: fileURLToPath(new URL("../public", import.meta.url)) }));
 
 app.notFound((c) => c.json({ error: `There is no route ${c.req.method} ${c.req.path}.` }, 404));
@@ -29,13 +32,14 @@ app.notFound((c) => c.json({ error: `There is no route ${c.req.method} ${c.req.p
 app.onError((error, c) => {
   const reached = limitReached(error);
   if (reached) {
-    return c.json({ error: `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}.`, ...reached }, 402);
+    const error = `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}${reached.resetsAt ? " a month" : ""}.`;
+    return c.json({ error, ...reached }, 402);
   }
   if (error instanceof HTTPException) return c.json({ error: error.message }, error.status);
   console.error(`${c.req.method} ${c.req.path}: ${rootCause(error)}`);
   if (error instanceof Stripe.errors.StripeError) {
-    const advice = "Try again, or restart Taskboard if trueup dev has restarted.";
-    return c.json({ error: `The call to Stripe failed. ${advice}` }, 502);
+    const advice = "It is safe to try again. If trueup dev has restarted, restart Taskboard.";
+    return c.json({ error: `Stripe did not confirm that. ${advice}` }, 502);
   }
   return c.json({ error: "Taskboard failed, and its log says why. Check that trueup dev is running." }, 500);
 });
@@ -45,4 +49,5 @@ if (!/^\d+$/.test(port) || Number(port) > 65535) quit("TASKBOARD_PORT must be a 
 
 serve({ fetch: app.fetch, hostname: "127.0.0.1", port: Number(port) }, (listening) => {
   console.log(`Taskboard is ready at http://${listening.address}:${listening.port}`);
+  void followFeed();
 }).on("error", (error) => quit(`${error.message}. Set TASKBOARD_PORT to another port.`));

@@ -6,7 +6,7 @@ import { sql } from "drizzle-orm";
 import pg from "pg";
 import Stripe from "stripe";
 import { databaseUrl, db, pool, quit, rootCause, stripe } from "./clients.js";
-import { unlinkCustomer } from "./trueup.js";
+import { entitlement, unlinkCustomer } from "./trueup.js";
 
 async function install(): Promise<URL> {
   const url = new URL(databaseUrl);
@@ -50,6 +50,9 @@ async function unlinkForgottenCustomers(): Promise<void> {
 }
 
 try {
+  if (!("insights" in (await entitlement(db, "any")).features)) {
+    quit("trueup has another catalogue. Start `trueup dev` with --plans examples/taskboard/plans.toml.");
+  }
   const url = await install();
   await unlinkForgottenCustomers();
   await pool.end();

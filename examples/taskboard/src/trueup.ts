@@ -1,8 +1,9 @@
-// trueup's SQL interface for Drizzle on node-postgres. Copy this file: it depends on nothing else in Taskboard.
+// trueup's SQL interface for Drizzle on node-postgres. Copy this file, and generate plans.ts from your own catalogue.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import type { NodePgDatabase } from "drizzle-orm/node-postgres";
+import type { Addons, BooleanFeature, Features, Limit, Limits, Plan, Quota, Quotas } from "./plans.js";
 
 /** A database or a transaction. */
 type Executor = Pick<NodePgDatabase, "execute">;
@@ -10,8 +11,8 @@ type Executor = Pick<NodePgDatabase, "execute">;
 /** Compared as text, so give a uuid as Postgres prints it: in lower case, with hyphens. */
 export type WorkspaceId = string | number | bigint;
 
-/** Change these to the resources in your plan catalogue. */
-export type Resource = "members" | "projects";
+/** ISO 8601. */
+export type Time = string;
 
 export type Reason =
   | "subscribed"
@@ -26,51 +27,119 @@ export type Reason =
   | "never_synced"
   | "unlinked";
 
-export interface Entitlement {
+/** An entitlement as the feed has it. In limits and quotas, null is unlimited. */
+export interface Standing {
   /** The plan to act on. */
-  effectivePlan: string;
-  /** Null is unlimited. */
-  limits: Record<Resource, number | null>;
+  effectivePlan: Plan;
   reason: Reason;
-  /** The plan that Stripe last granted. It differs from the effective plan when stale or overridden. */
-  syncedPlan: string;
+  limits: Limits;
+  quotas: Quotas;
+  features: Features;
+  addons: Addons;
+  seats: number | null;
+  /** The plan that Stripe last granted. It differs from the effective plan when stale, on trial or overridden. */
+  syncedPlan: Plan;
   customerId: string | null;
   subscriptionId: string | null;
   status: string | null;
-  syncedAt: Date | null;
-  freshUntil: Date | null;
+  priceId: string | null;
+  periodStart: Time | null;
+  periodEnd: Time | null;
+  trialEnd: Time | null;
+  graceUntil: Time | null;
+  cancelAt: Time | null;
 }
 
+export interface Entitlement extends Standing {
+  syncedAt: Time | null;
+  freshUntil: Time | null;
+  changesAt: Time | null;
+  syncedRevision: number;
+}
+
+export interface Usage {
+  name: Limit | Quota;
+  /** Null for a limit that no table enforces. */
+  used: number | null;
+  included: number | null;
+  stopAt: number | null;
+  resetsAt: Time | null;
+}
+
+export type Change = { id: number; at: Time; workspaceId: string } & (
+  | { kind: "entitlement"; direction: "upgrade" | "downgrade" | "same"; old: Standing | null; new: Standing }
+  | { kind: "quota"; new: Usage & { threshold: number } }
+  | { kind: "forgotten" }
+);
+
 export interface LimitReached {
-  resource: Resource;
+  resource: Limit | Quota;
   limit: number;
-  plan: string;
+  plan: Plan;
   reason: Reason;
   /** The count, had the write been allowed. */
   attempted: number;
+  /** A quota's. */
+  resetsAt?: Time | null;
 }
 
-/** For display and feature gates. A workspace that trueup has never heard of is on the free plan. */
+/** Renames columns, but not the catalogue's names within them. */
+function camelCased<T>(row: object): T {
+  const entries = Object.entries(row).map(([name, value]) => [
+    name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
+    (name === "old" || name === "new") && value ? camelCased(value) : value,
+  ]);
+  return Object.fromEntries(entries) as T;
+}
+
+/** Through JSON, because Drizzle leaves a raw query's numbers and times as Postgres's text. */
+async function rowsOf<T>(db: Executor, call: SQL): Promise<T[]> {
+  const { rows } = await db.execute<{ row: object }>(sql`SELECT to_jsonb(r) AS row FROM ${call} AS r`);
+  return rows.map(({ row }) => camelCased<T>(row));
+}
+
+async function valueOf<T>(db: Executor, call: SQL): Promise<T> {
+  const { rows } = await db.execute<{ value: T }>(sql`SELECT to_jsonb(${call}) AS value`);
+  return rows[0]!.value;
+}
+
+/** For display. A workspace that trueup has never heard of is on the first plan. */
 export async function entitlement(db: Executor, workspace: WorkspaceId): Promise<Entitlement> {
-  type Times = "syncedAt" | "freshUntil";
-  // Drizzle leaves the times of a raw query as text. to_json makes that text ISO 8601.
-  const { rows } = await db.execute<Omit<Entitlement, Times> & Record<Times, string | null>>(sql`
-    SELECT effective_plan AS "effectivePlan", limits, reason, synced_plan AS "syncedPlan",
-           customer_id AS "customerId", subscription_id AS "subscriptionId", status,
-           to_json(synced_at) AS "syncedAt", to_json(fresh_until) AS "freshUntil"
-    FROM trueup.entitlement(${workspace}::text)
-  `);
-  const row = rows[0]!;
-  const date = (time: string | null) => (time === null ? null : new Date(time));
-  return { ...row, syncedAt: date(row.syncedAt), freshUntil: date(row.freshUntil) };
+  return (await rowsOf<Entitlement>(db, sql`trueup.entitlement_details(${workspace}::text)`))[0]!;
+}
+
+export function hasFeature(db: Executor, workspace: WorkspaceId, feature: BooleanFeature): Promise<boolean> {
+  return valueOf(db, sql`trueup.has_feature(${workspace}::text, ${feature})`);
+}
+
+/** A row for each limit and quota. */
+export function usage(db: Executor, workspace: WorkspaceId): Promise<Usage[]> {
+  return rowsOf(db, sql`trueup.usage(${workspace}::text)`);
+}
+
+/** Call it last in the transaction that does the work. A key makes a repeat free for 24 hours. See `limitReached`. */
+export async function consume(
+  db: Executor,
+  workspace: WorkspaceId,
+  quota: Quota,
+  { amount = 1, key }: { amount?: number; key?: string } = {},
+): Promise<Usage> {
+  return (await rowsOf<Usage>(db, sql`trueup.consume(${workspace}::text, ${quota}, ${amount}, ${key ?? null})`))[0]!;
+}
+
+/** Returns its end. There is one for each workspace and plan, so a repeat may return an end that has passed. */
+export function startTrial(db: Executor, workspace: WorkspaceId, plan: Plan): Promise<Time> {
+  return valueOf(db, sql`trueup.start_trial(${workspace}::text, ${plan})`);
+}
+
+/** The feed's next rows. Null starts at the oldest. See `cursorIsLost`. */
+export function changes(db: Executor, afterId: number | null): Promise<Change[]> {
+  return rowsOf(db, sql`trueup.changes(${afterId})`);
 }
 
 /** Repeatable. The customer id must come from your server's own call to Stripe, never from a browser. */
-export async function linkCustomer(db: Executor, workspace: WorkspaceId, customerId: string): Promise<bigint> {
-  const { rows } = await db.execute<{ revision: string }>(
-    sql`SELECT trueup.link_customer(${workspace}::text, ${customerId}) AS revision`,
-  );
-  return BigInt(rows[0]!.revision);
+export function linkCustomer(db: Executor, workspace: WorkspaceId, customerId: string): Promise<number> {
+  return valueOf(db, sql`trueup.link_customer(${workspace}::text, ${customerId})`);
 }
 
 /** Back to the free plan. It cancels nothing at Stripe. */
@@ -79,11 +148,8 @@ export async function unlinkCustomer(db: Executor, workspace: WorkspaceId): Prom
 }
 
 /** Asks trueup to read Stripe now, and returns the revision to wait for. Throws if the workspace is not linked. */
-export async function requestSync(db: Executor, workspace: WorkspaceId): Promise<bigint> {
-  const { rows } = await db.execute<{ revision: string }>(
-    sql`SELECT trueup.request_sync(${workspace}::text) AS revision`,
-  );
-  return BigInt(rows[0]!.revision);
+export function requestSync(db: Executor, workspace: WorkspaceId): Promise<number> {
+  return valueOf(db, sql`trueup.request_sync(${workspace}::text)`);
 }
 
 /**
@@ -93,27 +159,30 @@ export async function requestSync(db: Executor, workspace: WorkspaceId): Promise
 export async function waitForSync(
   db: Executor,
   workspace: WorkspaceId,
-  revision: bigint,
+  revision: number,
   timeoutMs = 5000,
 ): Promise<boolean> {
   const deadline = performance.now() + timeoutMs;
-  while (true) {
-    const { rows } = await db.execute<{ synced: boolean }>(
-      sql`SELECT synced_revision >= ${revision} AS synced FROM trueup.entitlement(${workspace}::text)`,
-    );
-    if (rows[0]!.synced) return true;
+  while ((await entitlement(db, workspace)).syncedRevision < revision) {
     if (performance.now() >= deadline) return false;
     await sleep(100);
   }
+  return true;
 }
 
-/** The limit that refused a write, or null for any other error. */
+/** Drizzle wraps the driver's error, so the SQLSTATE is on `cause`. With node-postgres alone it is on the error. */
+function withCode(error: unknown, code: string): { code: unknown; detail?: string } | null {
+  if (!(error instanceof Error)) return null;
+  return "code" in error && error.code === code ? error : withCode(error.cause, code);
+}
+
+/** The limit or quota that refused a write, or null for any other error. */
 export function limitReached(error: unknown): LimitReached | null {
-  // Drizzle wraps the driver's error, so the SQLSTATE is on `cause`. With node-postgres alone it is on the error.
-  for (let current = error; current instanceof Error; current = current.cause) {
-    if ("code" in current && current.code === "TU001" && "detail" in current) {
-      return JSON.parse(String(current.detail)) as LimitReached;
-    }
-  }
-  return null;
+  const detail = withCode(error, "TU001")?.detail;
+  return detail ? camelCased(JSON.parse(detail)) : null;
+}
+
+/** Whether `changes` refused a cursor, as when the rows after it have been pruned. */
+export function cursorIsLost(error: unknown): boolean {
+  return withCode(error, "22023") !== null;
 }
