@@ -30,7 +30,7 @@ async def api(sb):
 async def control(sb):
     async with aiohttp.ClientSession() as session:
 
-        async def call(method, route, key=sb.api_key, **body):
+        async def call(method, route, /, key=sb.api_key, **body):
             headers = {"Authorization": f"Bearer {key}"}
             async with session.request(method, f"{sb.url}/_sandbox/{route}", json=body, headers=headers) as response:
                 return response.status, await response.json()

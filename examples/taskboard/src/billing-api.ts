@@ -11,8 +11,8 @@ import { entitlement, startTrial, usage, waitForSync } from "./trueup.js";
 
 export async function billingOf(id: string) {
   const [own] = await db.select().from(workspaces).where(eq(workspaces.id, id));
-  // A browser has no use for Stripe's ids.
-  const { customerId, subscriptionId, priceId, ...plan } = await entitlement(db, id);
+  // A browser has no use for Stripe's ids, or for revisions.
+  const { customerId, subscriptionId, priceId, revision, syncedRevision, ...plan } = await entitlement(db, id);
   const readings = await usage(db, id);
   return {
     ...plan,
@@ -20,7 +20,7 @@ export async function billingOf(id: string) {
     exportsResetAt: readings.find(({ name }) => name === "exports")?.resetsAt,
     hadTrial: own!.trialEnd !== null,
     // Kept on the server, so that a reload or a second tab does not offer what has just been bought.
-    pending: customerId !== null && plan.syncedRevision < own!.awaitedRevision,
+    pending: customerId !== null && syncedRevision < own!.awaitedRevision,
   };
 }
 

@@ -54,6 +54,7 @@ export interface Entitlement extends Standing {
   syncedAt: Time | null;
   freshUntil: Time | null;
   changesAt: Time | null;
+  revision: number;
   syncedRevision: number;
 }
 
