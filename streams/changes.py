@@ -80,11 +80,8 @@ class ChangesTopic:
             sends = [
                 await self._producer.send(self._name, value and value.encode(), key.encode()) for key, value in records
             ]
-            placed = await asyncio.gather(*sends, return_exceptions=True)
-        for outcome in placed:
-            if isinstance(outcome, BaseException):
-                raise outcome
-        return [(each.partition, each.offset) for each in placed]
+            await asyncio.gather(*sends, return_exceptions=True)
+        return [(each.partition, each.offset) for each in (sent.result() for sent in sends)]
 
     async def read(self, starts: Mapping[int, int], ends: Offsets) -> tuple[dict[str, int | None], Offsets]:
         """Some of the records between these: the last id of each key, or None for a tombstone; and how far that was."""

@@ -147,9 +147,10 @@ SELECT 'topic', (
 -- Deletes up to `cap` expired rows, and returns whether there may be more. Only ever the first rows go.
 CREATE OR REPLACE FUNCTION trueup.prune_feed(cap integer) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
+    expired timestamptz := now() - interval '35 days';
     last bigint := (
         SELECT max(id) FROM (SELECT id, at FROM trueup.feed ORDER BY id LIMIT cap) AS oldest
-        WHERE at < now() - interval '35 days'
+        WHERE at < expired AND (SELECT at FROM trueup.feed ORDER BY id LIMIT 1) < expired
     );
 BEGIN
     IF last IS NOT NULL THEN

@@ -265,7 +265,7 @@ async def test_a_restricted_key_is_enough(stack):
         assert response.status == 403
     await stack.add("w")
     await stack.start(STRIPE_API_KEY=stack.stripe.restricted_key, TRUEUP_SCAN_SECONDS=600, TRUEUP_EVENTS_SECONDS=600)
-    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers")
+    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name <> 'topic'")
     await stack.settle()
     assert await stack.plan("w") == TEAM
     assert {request.status for request in stack.stripe.requests[1:]} == {200}

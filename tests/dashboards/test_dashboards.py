@@ -15,6 +15,7 @@ UNITS = {"s", "short", "percentunit", "reqps", "ops"}
 # Plain throughput, where no value is a fault.
 WITHOUT_A_LIMIT = {"Webhooks answered 2xx", "Wake-ups by route", "Syncs by outcome", "Writes refused in 5 minutes"}
 WITHOUT_A_LIMIT |= {"Workspaces in grace", "Workspaces in trial", "Workspaces scanned in the past hour"}
+WITHOUT_A_LIMIT |= {"Records published in 5 minutes"}
 FIGURES = {f"trueup_{figure.name}": figure for figure in metrics.FIGURES}
 SELECTOR = re.compile(r"(trueup_\w+)(?:\{(.*?)\})?")
 

@@ -85,7 +85,9 @@ async def test_every_row_and_guard_is_as_before_and_unfinished_work_is_finished(
     assert filled >= {"history", "extensions", "guards", "inbox", "lookups", *SCAN}
 
     assert (await stack.cli("migrate")).code == 0
-    assert await contents(stack, columns) == before | {f"trueup.{table}": [] for table in SCAN}
+    after = await contents(stack, columns)
+    assert tuple(after["trueup.timers"].pop()) == ("(topic,,,,,{})",)
+    assert after == before | {f"trueup.{table}": [] for table in SCAN}
     assert await stack.sql.fetch(GUARDS) == guards
     assert set(map(tuple, files)) <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
     await assert_guards_hold(stack)
@@ -135,7 +137,7 @@ async def test_roles_and_the_last_releases_commands_go_on_working(released, old)
         assert ran.code == 0, ran
     assert await stack.plans() == {"business": 4, "free": 4}
     await stack.until("SELECT count(*) = 4 FROM trueup.history WHERE cause = 'catalogue'")
-    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers")
+    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name <> 'topic'")
     assert await stack.services[-1].metric("trueup_db_errors_total") == 0
 
 
