@@ -194,9 +194,10 @@ async def prune(sql):
 
 async def feed(sql):
     """Five announcements, five ends and a batch of a pass; and then both readers."""
-    before = await sql.fetchval("SELECT trueup.newest_change() FROM trueup.announce_in_bulk($1)", [*IDLE, ""])
+    announced = [f"w{n}" for n in range(201, 206)]
+    before = await sql.fetchval("SELECT trueup.newest_change() FROM trueup.announce_in_bulk($1)", [*announced, ""])
     assert await sql.fetchval(SQL["write_feed"], 10)
-    assert len(await sql.fetch(SQL["changes"], before, 1000)) > 10
+    assert len(await sql.fetch(SQL["changes"], before, 1000)) >= 15
     assert len((await sql.fetchrow(SQL["topic_batch"], before, "w5", {"w9": 1}, 10))["records"]) >= 20
 
 
