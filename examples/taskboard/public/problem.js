@@ -6,7 +6,8 @@ const READING_MS = 8000;
 
 let isOver = () => true;
 
-const allowed = (billing) => JSON.stringify(billing && [billing.limits, billing.quotas, billing.features, billing.usage]);
+const allowed = (billing) =>
+  JSON.stringify(billing && [billing.limits, billing.quotas, billing.features, billing.usage]);
 
 function tell(text, test) {
   $("#message p").textContent = text;

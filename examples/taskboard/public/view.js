@@ -80,7 +80,12 @@ export function show(all, workspace) {
   );
   list("#members ul", workspace.members, ({ id, email }) => row(id, email, { remove: "Remove" }));
   list("#activity ul", workspace.activity, ({ at, text }) =>
-    element("li", {}, element("span", { className: "label" }, text), element("time", { dateTime: at }, words.moment(at))),
+    element(
+      "li",
+      {},
+      element("span", { className: "label" }, text),
+      element("time", { dateTime: at }, words.moment(at)),
+    ),
   );
 }
 

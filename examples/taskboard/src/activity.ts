@@ -24,10 +24,11 @@ function sentence(change: Exclude<Change, { kind: "forgotten" }>): string | null
   if (old?.reason === "stale" && direction === "upgrade") return `Stripe confirmed the ${plan} plan`;
   if (old?.reason === "trial" && direction === "downgrade") return "The trial ended";
   if (direction !== "same") return `${direction === "upgrade" ? "Upgraded" : "Moved"} to ${plan}`;
-  if (old && began === "subscribed") return old.reason === "grace" ? "The payment went through" : `Subscribed to ${plan}`;
+  if (old?.reason === "grace" && began === "subscribed") return "The payment went through";
+  if (old && began === "subscribed") return `Subscribed to ${plan}`;
   if (changed("status") && now.status === "canceled") return "The subscription ended";
   if (changed("addons")) return `Project packs: ${now.addons.project_pack ?? 0}`;
-  if (changed("cancelAt")) return now.cancelAt ? "The subscription was set to end" : "The subscription will renew again";
+  if (changed("cancelAt")) return now.cancelAt ? "The subscription was set to end" : "The subscription will renew";
   if (changed("periodEnd") && old?.periodEnd && now.status === "active") return "The subscription renewed";
   return changed("limits") || changed("quotas") || changed("features") ? "What the plan includes has changed" : null;
 }

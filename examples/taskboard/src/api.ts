@@ -1,4 +1,5 @@
-// The routes of the board itself. None counts rows before it writes: Postgres refuses growth past a limit, and server.ts answers.
+// The routes of the board itself. None counts rows before it writes: Postgres refuses growth past a limit, and
+// server.ts answers.
 
 import { createHash } from "node:crypto";
 import { and, count, eq, sql } from "drizzle-orm";
@@ -66,7 +67,8 @@ api.post("/:workspace/projects", async (c) => {
   const { id: workspaceId } = await input.workspace(c);
   const { id, name } = await input.body(c, { id: input.newId, name: input.name });
   await db.insert(projects).values({ id, workspaceId, name }).onConflictDoNothing();
-  const [stored] = await db.select().from(projects).where(and(eq(projects.workspaceId, workspaceId), eq(projects.id, id)));
+  const isThisOne = and(eq(projects.workspaceId, workspaceId), eq(projects.id, id));
+  const [stored] = await db.select().from(projects).where(isThisOne);
   return c.json(stored ?? conflict("That id is taken. Send another, or none."), 201);
 });
 
@@ -99,7 +101,9 @@ api.post("/:workspace/exports", async (c) => {
 // A gated feature.
 api.get("/:workspace/insights", async (c) => {
   const { id } = await input.workspace(c);
-  if (!(await hasFeature(db, id, "insights"))) throw new HTTPException(402, { message: "Insights need the Team plan." });
+  if (!(await hasFeature(db, id, "insights"))) {
+    throw new HTTPException(402, { message: "Insights need the Team plan." });
+  }
   const [found] = await db
     .select({ started: count(), archived: count(projects.archivedAt) })
     .from(projects)

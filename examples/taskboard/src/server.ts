@@ -32,7 +32,8 @@ app.notFound((c) => c.json({ error: `There is no route ${c.req.method} ${c.req.p
 app.onError((error, c) => {
   const reached = limitReached(error);
   if (reached) {
-    const error = `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}${reached.resetsAt ? " a month" : ""}.`;
+    const period = reached.resetsAt ? " a month" : "";
+    const error = `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}${period}.`;
     return c.json({ error, ...reached }, 402);
   }
   if (error instanceof HTTPException) return c.json({ error: error.message }, error.status);
