@@ -19,6 +19,10 @@ BYSTANDER = "bystander"
 LEASE_SECONDS = 3
 # Long enough for the consumer group to go on without the frozen worker.
 _PAST_KAFKA_SESSION_SECONDS = 12
+_IS_IDLE = """
+    SELECT due_at IS NULL AND NOT EXISTS (SELECT FROM trueup.inbox WHERE workspace_id = $1)
+    FROM trueup.workspaces WHERE workspace_id = $1
+"""
 
 
 async def kill_worker(cluster, chance):
@@ -51,9 +55,15 @@ async def _freeze_before_a_write(cluster, at_least):
     customer = f"cus_{BYSTANDER}"
     held = []
     stall = cluster.faults.stall(customer=customer, when=lambda request: not held.append(request))
+
+    async def is_being_read():
+        """Asks again, since a listing may have stood in for the last request."""
+        if not held and await cluster.value(_IS_IDLE, BYSTANDER):
+            await cluster.value("SELECT trueup.request_sync($1)", BYSTANDER)
+        return held
+
     try:
-        await cluster.value("SELECT trueup.request_sync($1)", BYSTANDER)
-        await until(lambda: held, "a read of the bystander")
+        await until(is_being_read, "a read of the bystander")
         async with cluster.sql.acquire() as connection:
             # An open transaction of the application's holds the row, so the worker keeps its answer and retries.
             await connection.execute(f"BEGIN; SELECT trueup.unlink_customer('{BYSTANDER}')")
@@ -69,7 +79,7 @@ async def _freeze_before_a_write(cluster, at_least):
             seats = cluster.account.subscriptions.get(f"sub_{BYSTANDER}").terms.items[0].quantity
             cluster.account.update_subscription(f"sub_{BYSTANDER}", quantity=seats + 1)
         await asyncio.sleep(at_least)
-        await cluster.until("SELECT due_at IS NULL FROM trueup.workspaces WHERE workspace_id = $1", BYSTANDER)
+        await cluster.until(_IS_IDLE, BYSTANDER)
         in_time = await cluster.value("SELECT count(*) FROM chaos.writes WHERE request_id = $1", held[0].request_id)
         logged = len(_bystander_syncs(worker))
     finally:

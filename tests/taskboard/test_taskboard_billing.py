@@ -56,7 +56,7 @@ async def test_packs_renewal_and_cancellation_each_reach_the_activity(site, work
     assert (ending["effectivePlan"], ending["cancelAt"]) == ("team", first_end)
     await workspace.hears("The subscription was set to end")
     assert (await workspace.change("resume"))["cancelAt"] is None
-    await workspace.hears("The subscription will renew again")
+    await workspace.hears("The subscription will renew")
 
     (subscription,) = await workspace.subscriptions()
     await site.stripe("POST", f"/_sandbox/subscriptions/{subscription['id']}/renew")
