@@ -1,4 +1,4 @@
-"""Short fault runs. They crash the session's servers, and leave them running again."""
+"""Short fault runs."""
 
 import subprocess
 import sys
@@ -11,18 +11,11 @@ from tests.chaos.run import run_seed
 from tests.docs.markdown import ROOT
 
 
-async def test_every_fault_and_no_violation(postgres, kafka, tmp_path):
-    outcome = await run_seed(postgres, kafka, tmp_path, seed=1, events=2500)
-    assert outcome.violations == [], f"the logs are in {tmp_path}"
-    assert outcome.gaps == []
-    assert set(outcome.faults) == set(FAULTS)
-
-
-def test_the_command_can_crash_its_own_servers():
-    options = ["--seeds=1", "--events=500", "--fault=crash_postgres", "--fault=crash_kafka"]
-    ran = subprocess.run([sys.executable, "-m", "tests.chaos", *options], cwd=ROOT, capture_output=True, text=True)
-    assert "crash_kafka 1, crash_postgres 1" in ran.stdout, ran.stderr
-    assert "VIOLATED" not in ran.stdout
+def test_every_fault_and_no_violation():
+    command = [sys.executable, "-m", "tests.chaos", "--seeds=1", "--events=2500"]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (ran.returncode, "1 of 1 seeds passed" in ran.stdout) == (0, True), ran.stdout + ran.stderr
+    assert [fault for fault in FAULTS if f"{fault} 1" not in ran.stdout] == []
 
 
 @pytest.mark.parametrize(
