@@ -32,7 +32,8 @@ async function doubleClick(page, name) {
   await button(page, name).scrollIntoViewIfNeeded();
   const { x, y, width, height } = await button(page, name).boundingBox();
   await page.mouse.click(x + width - 10, y + height / 2, { delay: 850 });
-  await page.mouse.click(x + width - 10, y + height / 2, { delay: 450 });
+  await page.waitForTimeout(450);
+  await page.mouse.click(x + width - 10, y + height / 2);
 }
 
 async function addProject(page, name) {
