@@ -35,15 +35,17 @@ class PartitionApp:
 
     def __init__(self, settings: Settings, mailboxes: Mailboxes, datadir: str) -> None:
         self.partition_agent = PartitionAgent(mailboxes)
+        session = settings.kafka_session_seconds
         self.app = _App(
             settings.topic,  # The app's id names the consumer group.
             broker=[f"kafka://{server}" for server in topic.servers(settings) or ["unused"]],
             broker_credentials=_credentials(settings),
             broker_client_id="trueup",
-            broker_session_timeout=10,
+            broker_session_timeout=session,
             broker_heartbeat_interval=2,
-            broker_rebalance_timeout=15,
-            broker_request_timeout=20,
+            broker_rebalance_timeout=1.5 * session,
+            # A request to join must outlast a rebalance.
+            broker_request_timeout=max(2 * session, settings.kafka_request_seconds or 0),
             # How soon a topic that was created again, or given more partitions, is noticed. The default is 5 minutes.
             consumer_metadata_max_age_ms=3000,
             # With standbys Faust uses its own assignor, which keeps tables in place but can leave a worker idle.

@@ -55,7 +55,7 @@ class Budget:
         if error.kind == "rate_limited":
             await account.slow_down(self._db, self._rate)
             return False
-        return error.kind == "not_found" or await self._diagnoses.submit(None)
+        return error.kind in ("not_found", "locked") or await self._diagnoses.submit(None)
 
     async def probe_outage(self) -> None:
         if await account.claim_probe(self._db) and await self._probe():
@@ -73,6 +73,8 @@ class Budget:
                 await self._reader.probe()
         except (ReadError, TimeoutError) as cause:
             error = cause if isinstance(cause, ReadError) else ReadError("timeout", "no answer in time")
+            if error.kind == "locked":  # The probe happened to list a busy object.
+                return True
             if error.kind == "rate_limited":
                 await account.slow_down(self._db, self._rate)
             elif await account.begin_outage(self._db, error.kind):

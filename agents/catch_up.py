@@ -1,6 +1,7 @@
 """Events that no webhook brought: polled from Stripe's list, or thin ones whose customer must be looked up."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -8,11 +9,11 @@ import structlog
 from agents.budget import Budget
 from billing import metrics
 from billing.reader import ReadError, StripeReader
-from streams.events import NEEDED_TYPES
+from streams.events import NEEDED_TYPES, read_event, twin_of
 from streams.intake import Intake
 from tables import events, timers
 from tables.database import Database
-from tables.events import Lookup
+from tables.events import Event, Lookup
 from tables.queue import Priority
 from tables.timers import Run, State
 
@@ -41,24 +42,31 @@ class CatchUp:
                 if error.kind in ("not_found", "rejected"):  # The event to go on from has left the list.
                     await timers.save(self._db, run, {"cursor": cursor})
                 raise
-            for outcome in await asyncio.gather(*(self._intake.accept(dict(event)) for event in page.data)):
+            payloads = list(map(dict, page.data))
+            await self._pair(payloads)
+            for outcome in await asyncio.gather(*map(self._intake.accept, payloads)):
                 metrics.caught_up_events.labels(outcome).inc()
             if not page.has_more:
                 return {"cursor": run.started_at}
             after = page.data[-1].id
             await timers.save(self._db, run, {"cursor": cursor, "after": after})
 
+    async def _pair(self, payloads: list[dict[str, object]]) -> None:
+        read = [(read_event(payload), twin_of(payload)) for payload in payloads]
+        await events.pair(self._db, [replace(event, twin=twin) for event, twin in read if isinstance(event, Event)])
+
     async def look_up_owners(self) -> None:
         while lookups := await events.claim_lookups(self._db, _LOOKUPS_AT_ONCE):
             await asyncio.gather(*map(self._look_up, lookups))
 
     async def _look_up(self, lookup: Lookup) -> None:
-        customer_id = None
+        customer_id, is_final = None, lookup.last_try
         try:
             customer_id = await self._budget.read(
                 partial(self._reader.owner_of, lookup.subscription_id), Priority.URGENT
             )
         except ReadError as error:
+            is_final |= error.kind == "not_found"  # Another account's, as a rule.
             log.warning(
                 "cannot find a thin event's customer",
                 subscription_id=lookup.subscription_id,
@@ -67,5 +75,5 @@ class CatchUp:
                 error=str(error),
             )
         # If it is given up, the account scan or the sweep finds the change.
-        if customer_id or lookup.last_try:
+        if customer_id or is_final:
             await events.resolve_lookup(self._db, lookup.subscription_id, customer_id)

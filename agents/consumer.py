@@ -87,6 +87,8 @@ class Consumer:
             last_behind = behind
             stalled = stalled + _WATCH_SECONDS if stuck and self._publisher.connected else 0
             limit = _STALL_AFTER_OUTAGE_SECONDS if self._broker_failed(began) else _STALL_SECONDS
+            # A rebalance may wait out a dead worker's session, and the limits allow for one of 10 s.
+            limit += 2 * max(self._settings.kafka_session_seconds - 10, 0)
             if stalled > limit:
                 return f"it has made no progress for {limit} s"
 

@@ -8,6 +8,7 @@ ERROR_ADVICE = {
     "not_found": "The key's account does not have it. Check the key with `trueup doctor`, or link the right customer.",
     "key_rejected": "Stripe rejects the key. Give STRIPE_API_KEY one that reads subscriptions, customers and events.",
     "rate_limited": "Stripe is limiting requests. Lower TRUEUP_STRIPE_RATE if other programs share the account.",
+    "locked": "Stripe holds a lock on this customer. Look for a program of yours that keeps changing it.",
     "rejected": "Stripe refused the request. Look its request id up in the Dashboard's logs.",
 }
 UNKNOWN_PRICE_ADVICE = "Add each to a plan, to an add-on or to `ignore` in the catalogue."

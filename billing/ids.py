@@ -8,7 +8,7 @@ from pydantic import StringConstraints
 _is_stripe_id = re.compile(r"[A-Za-z0-9_.@:-]{1,255}").fullmatch
 # An application could once choose its customers' ids, so only what is plainly something else's is refused. Postgres is
 # given this pattern too, for trueup.link_customer.
-_OTHER_KINDS = "CUS|Cus|acct|sub|si|price|prod|plan|cs|pi|pm|in|ch|evt|sk|rk|pk|whsec"
+_OTHER_KINDS = "CUS|Cus|acct|sub|si|price|prod|plan|cs|pi|pm|in|ch|evt|sk|rk|rkcs|pk|whsec"
 CUSTOMER_ID = rf"(?!(?:{_OTHER_KINDS})_|cus_$)\S{{1,255}}"
 _is_customer_id = re.compile(CUSTOMER_ID).fullmatch
 _is_made_by_stripe = re.compile(r"cus_[A-Za-z0-9_-]{1,251}").fullmatch

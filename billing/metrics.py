@@ -38,6 +38,13 @@ def _histogram(name: str, meaning: str) -> Histogram:
 
 
 roles = _metric(Gauge, "role", "1 for each role that this process has.", role=("gateway", "worker"))
+log_lines_lost = _metric(Counter, "log_lines_lost", "Log lines that standard error would not take.")
+connections_dropped = _metric(
+    Counter,
+    "connections_dropped",
+    "Unfinished requests and idle connections that were cut off, by the limit that was reached.",
+    limit=("connections", "bytes", "header_time"),
+)
 
 webhooks = _metric(
     Counter,

@@ -1,9 +1,8 @@
 """Reads Stripe through its official client. Every way a read can go wrong becomes a ReadError."""
 
 import asyncio
-import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Self, TypeVar, cast
@@ -34,6 +33,7 @@ from billing.subscriptions import (
     Unreadable,
     worth_storing,
 )
+from billing.transport import Answer, Transport
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T", bound=Listed)
@@ -42,7 +42,6 @@ T = TypeVar("T", bound=Listed)
 Pay = Callable[[], Awaitable[None]]
 
 _PAGE_SIZE = 100
-_REQUEST_SECONDS = 30
 # Stripe's filter leaves out only the canceled. Past this many that have expired, a list for each status is cheaper.
 _MOST_EXPIRED = 300
 _Subscriptions, _Scanned, _Items, _Events = Page[Subscription], Page[Scanned], Page[Item], Page[ListedEvent]
@@ -64,47 +63,11 @@ class Reading:
     request_id: str | None
 
 
-class _Answer(dict[str, str]):
-    """A good answer's headers, which carry its body past Stripe's client.
-
-    The client would format the body for a debug log that is off, and parse it slowly. That doubles the time of an
-    account scan in the scale benchmark.
-    """
-
-    body = b""
-
-
-class _Transport(stripe.AIOHTTPClient):
-    """The client's own aiohttp transport keeps a connection when a read is cancelled, and allows only 100 at once."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.last_date = ""
-        context = ssl.create_default_context(cafile=stripe.ca_bundle_path)
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=context),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS),
-        )
-
-    async def request_async(
-        self, method: str, url: str, headers: Mapping[str, str], post_data: Any = None
-    ) -> tuple[bytes, int, Mapping[str, str]]:
-        async with self.session.request(method, url, headers=headers, allow_redirects=False) as response:
-            self.last_date = response.headers.get("Date", "")
-            body = await response.read()
-            if response.status != 200:
-                return body, response.status, response.headers
-            answer = _Answer({"request-id": response.headers.get("Request-Id", "")})
-            answer.body = body
-            return b"{}", response.status, answer
-
-
 class StripeReader:
     def __init__(self, settings: Settings) -> None:
         key = settings.require("api_key")
         stripe.enable_telemetry = False
-        self._transport = _Transport()
+        self._transport = Transport(settings.api_base)
         # No retries here: each request must be paid for from the budget.
         self._client = stripe.StripeClient(
             key,
@@ -254,7 +217,7 @@ class StripeReader:
             # Raw, because building the client's typed objects costs ten times as much as the request.
             response = await self._client.raw_request_async("get", path, **params)
             request_id = _safe(response.request_id)
-            return model.model_validate(orjson.loads(cast(_Answer, response.headers).body)), request_id
+            return model.model_validate(orjson.loads(cast(Answer, response.headers).body)), request_id
         except asyncio.CancelledError:
             outcome = "timeout"
             raise
@@ -277,14 +240,21 @@ def _classify(cause: Exception, request: str, request_id: str | None) -> ReadErr
         return ReadError("malformed", f"{request}: {place} is missing or wrong in the answer", request_id)
     if isinstance(cause, TimeoutError):
         return ReadError("timeout", f"{request}: no answer in time")
+    if isinstance(cause, aiohttp.ClientProxyConnectionError):
+        return ReadError("unavailable", f"{request}: the proxy in HTTPS_PROXY cannot be reached")
+    if isinstance(cause, aiohttp.ClientHttpProxyError):
+        return ReadError("unavailable", f"{request}: the proxy in HTTPS_PROXY answered {cause.status}")
+    if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+        return ReadError("unavailable", f"{request}: the certificate is not trusted; SSL_CERT_FILE adds an authority")
     if isinstance(cause, aiohttp.ClientError | OSError):
         return ReadError("unavailable", f"{request}: the connection failed ({type(cause).__name__})")
     if not isinstance(cause, stripe.StripeError) or not cause.http_status:
         return ReadError("malformed", f"{request}: the answer could not be read ({type(cause).__name__})")
 
-    status, code = cause.http_status, _safe(cause.code)
+    # On a 429 the client leaves the exception's own `code` empty.
+    status, code = cause.http_status, _safe(cause.error and cause.error.code)
     if status == 429:
-        kind = "rate_limited"
+        kind = "locked" if code == "lock_timeout" else "rate_limited"
     elif status in (401, 403):
         kind = "key_rejected"
     elif code == "resource_missing":

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from billing.errors import TrueupError
@@ -12,6 +12,8 @@ from billing.errors import TrueupError
 SignatureScheme = Literal["stripe", "hookdeck", "standard", "svix"]
 
 SECRETS = ("DATABASE_URL", "STRIPE_API_KEY", "STRIPE_WEBHOOK_SECRET", "KAFKA_SASL_PASSWORD")
+# The last is what `stripe sandbox create` gives.
+_KEY_PREFIXES = ("sk_test_", "sk_live_", "rk_test_", "rk_live_", "rkcs_test_")
 
 
 def _setting(name: str, default: Any, description: str, **bounds: Any) -> Any:
@@ -29,6 +31,12 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = _setting("STRIPE_API_KEY", None, "A secret or restricted key. Workers need it.")
     api_base: str = _setting(
         "STRIPE_API_BASE", "https://api.stripe.com", "Change it for the sandbox and tests.", pattern="^https?://."
+    )
+    account_id: str | None = _setting(
+        "TRUEUP_STRIPE_ACCOUNT",
+        None,
+        "The key's `acct_` id. With it, a gateway drops other accounts' thin events without a read.",
+        pattern=r"^acct_\w+$",
     )
     webhook_secret: SecretStr | None = _setting(
         "STRIPE_WEBHOOK_SECRET", None, "The signer's secret, or several, comma-separated. Gateways need it."
@@ -51,6 +59,16 @@ class Settings(BaseSettings):
     kafka_ca_file: Path | None = _setting("KAFKA_SSL_CA_FILE", None, "PEM roots to trust in place of the system's.")
     kafka_cert_file: Path | None = _setting("KAFKA_SSL_CERT_FILE", None, "PEM client certificate, for mutual TLS.")
     kafka_key_file: Path | None = _setting("KAFKA_SSL_KEY_FILE", None, "Its key, unless it is in the same file.")
+    kafka_request_seconds: int | None = _setting(
+        "TRUEUP_KAFKA_REQUEST_SECONDS",
+        None,
+        "The request timeout of every Kafka client. Without it, 3 to 5 s, and for the consumer two sessions.",
+        ge=1,
+        le=600,
+    )
+    kafka_session_seconds: int = _setting(
+        "TRUEUP_KAFKA_SESSION_SECONDS", 10, "How long a silent worker keeps its partitions.", ge=6, le=300
+    )
     topic: str = _setting(
         "TRUEUP_TOPIC", "trueup.reconcile", "The topic, and the consumer group's name.", pattern=r"^[\w.-]{1,200}$"
     )
@@ -114,9 +132,16 @@ class Settings(BaseSettings):
     @field_validator("api_key")
     @classmethod
     def _is_a_server_key(cls, key: SecretStr | None) -> SecretStr | None:
-        if key and not key.get_secret_value().startswith(("sk_test_", "sk_live_", "rk_test_", "rk_live_")):
-            raise ValueError("must start with sk_test_, sk_live_, rk_test_ or rk_live_")
+        if key and not key.get_secret_value().startswith(_KEY_PREFIXES):
+            raise ValueError(f"must be one account's key, which starts with one of {', '.join(_KEY_PREFIXES)}")
         return key
+
+    @field_validator("port", "admin_port", mode="before")
+    @classmethod
+    def _is_not_a_service_link(cls, value: object, info: ValidationInfo) -> object:
+        """Kubernetes gives every pod NAME_PORT=tcp://... for each Service, such as one named trueup."""
+        is_link = isinstance(value, str) and value.startswith(("tcp://", "udp://", "sctp://"))
+        return cls.model_fields[str(info.field_name)].default if is_link else value
 
     @model_validator(mode="after")
     def _sasl_is_complete(self) -> Self:

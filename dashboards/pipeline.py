@@ -42,6 +42,17 @@ def _gateway() -> list[Panel]:
             "s",
             above(0.5, 2),
         ),
+        chart(
+            "Shed in 5 minutes",
+            "Connections cut off at a port's limit, which suggests a flood; and log lines lost, because a disk is "
+            "full or a collector has stopped reading.",
+            {
+                "connections: {{limit}}": count("connections_dropped", "5m", by="limit"),
+                "log lines": count("log_lines_lost", "5m"),
+            },
+            "short",
+            above(1),
+        ),
     ]
 
 

@@ -48,7 +48,7 @@ async def require_compact(client: AIOKafkaAdminClient, name: str, *, may_alter: 
 
 class ChangesTopic:
     def __init__(self, settings: Settings, name: str) -> None:
-        options = topic.client_options(settings) | {"request_timeout_ms": _REQUEST_SECONDS * 1000}
+        options = topic.client_options(settings, _REQUEST_SECONDS)
         self._settings = settings
         self._name = name
         self._producer = AIOKafkaProducer(**options, acks="all", max_batch_size=256 * 1024)

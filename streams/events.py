@@ -1,6 +1,6 @@
 """From a payload of any API version to the ids in it, and a hint of how urgent it is. Nothing else is taken."""
 
-from pydantic import ValidationError
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from billing.ids import is_name, is_stripe_id
 from billing.subscriptions import Stored, Subscription
@@ -18,7 +18,7 @@ NEEDED_TYPES = (
 )
 # All but the type that a renewal has say by themselves that something has changed.
 _NEWS_TYPES = frozenset(NEEDED_TYPES) - {"customer.subscription.updated"}
-# Worth a look if they are sent.
+# Worth a look if they are sent. Their thin forms name neither customer nor subscription, and so are irrelevant.
 _OPTIONAL_TYPES = frozenset(
     {
         "checkout.session.completed",
@@ -31,16 +31,17 @@ _OPTIONAL_TYPES = frozenset(
         "invoice.voided",
     }
 )
+_MOMENT = TypeAdapter(AwareDatetime)  # Unix time in a snapshot, and text in a thin event.
 
 
-def read_event(payload: object) -> Event | EventOutcome:
+def read_event(payload: object, account_id: str | None = None) -> Event | EventOutcome:
     """The event's ids, or else why there is nothing to do."""
     event_id, kind = _field(payload, "id"), _field(payload, "type")
     shape = _field(payload, "object")
     if shape not in (None, "event", "v2.core.event") or not is_stripe_id(event_id) or not isinstance(kind, str):
         return EventOutcome.MALFORMED
     thin = shape == "v2.core.event"
-    if _field(payload, "context" if thin else "account"):
+    if _field(payload, "account") or _is_elsewhere(_field(payload, "context"), account_id):
         return EventOutcome.CONNECTED_ACCOUNT
 
     kind = kind.removeprefix("v1.")
@@ -57,7 +58,27 @@ def read_event(payload: object) -> Event | EventOutcome:
     livemode = _field(payload, "livemode")
     hint = _hint(subject) if customer and kind.startswith("customer.subscription.") else None
     mode = livemode if isinstance(livemode, bool) else None
-    return Event(event_id, kind, mode, customer, subscription, hint, kind in _NEWS_TYPES)
+    # Catch-up lists snapshot events, so a thin one goes by its snapshot's id where it gives that.
+    snapshot_id = _field(payload, "snapshot_event") if thin else event_id
+    twin = None if is_stripe_id(snapshot_id) else twin_of(payload)
+    event_id = snapshot_id if is_stripe_id(snapshot_id) else event_id
+    return Event(event_id, kind, mode, customer, subscription, hint, kind in _NEWS_TYPES, twin)
+
+
+def twin_of(payload: object) -> str | None:
+    """What a thin event and its snapshot have in common besides their type: the object, and the second."""
+    subject = _id(_field(payload, "related_object") or _field(_field(payload, "data"), "object"))
+    try:
+        return subject and f"{subject} {int(_MOMENT.validate_python(_field(payload, 'created')).timestamp())}"
+    except ValidationError:
+        return None
+
+
+def _is_elsewhere(context: object, account_id: str | None) -> bool:
+    """A context is a path from the destination's owner. So one step is our own account in an organization's events,
+    and a connected one in a platform's. Unless our id tells them apart, the event is a reason to look.
+    """
+    return bool(context) and (context != account_id if account_id else "/" in str(context))
 
 
 def _hint(subject: object) -> Stored | None:

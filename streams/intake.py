@@ -28,15 +28,16 @@ class Outlet(Protocol):
 
 
 class Intake:
-    def __init__(self, db: Database, outlet: Outlet | None, source: str) -> None:
+    def __init__(self, db: Database, outlet: Outlet | None, source: str, account_id: str | None = None) -> None:
         self._db = db
         self._outlet = outlet
         self._source = source
+        self._account_id = account_id
         self._commits = Batcher(self._commit)
 
     async def accept(self, payload: object) -> EventOutcome:
         """Return the outcome once it is durable, or raise DatabaseError."""
-        event = read_event(payload)
+        event = read_event(payload, self._account_id)
         return event if isinstance(event, EventOutcome) else await self._commits.submit(event)
 
     async def _commit(self, batch: list[Event]) -> list[EventOutcome]:

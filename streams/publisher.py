@@ -38,7 +38,7 @@ class Publisher:
         self.on_unsent: Callable[[Sequence[WakeUp]], None] = _drop
         self.tried = asyncio.Event()  # Set once the first attempt to connect has ended, either way.
         self._settings = settings
-        self._options = topic.client_options(settings)
+        self._options = topic.client_options(settings, _SEND_SECONDS)
         self._pending: list[WakeUp] = []
         self._has_pending = asyncio.Event()
         metrics.kafka_configured.set(1)
@@ -53,7 +53,7 @@ class Publisher:
     async def run(self) -> None:
         complaint, pause = None, 0.0
         while True:
-            producer = AIOKafkaProducer(**self._options, acks=1, request_timeout_ms=_SEND_SECONDS * 1000)
+            producer = AIOKafkaProducer(**self._options, acks=1)
             try:
                 if await topic.ensure_topic(self._settings):
                     self.failed_at = time.monotonic()

@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager, closing
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 from billing.errors import TrueupError
 from billing.settings import Settings
+from streams.private.admin import create_topic
 
 # One request gets less than the whole, so that a frozen bootstrap server leaves time for the next.
 _REQUEST_SECONDS = 4
@@ -58,8 +59,9 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-def client_options(settings: Settings) -> dict[str, Any]:
+def client_options(settings: Settings, request_seconds: int = _REQUEST_SECONDS) -> dict[str, Any]:
     return {
+        "request_timeout_ms": (settings.kafka_request_seconds or request_seconds) * 1000,
         "bootstrap_servers": servers(settings),
         "client_id": "trueup",
         "security_protocol": settings.kafka_protocol,
@@ -85,7 +87,7 @@ async def close_within(seconds: float, close: Coroutine[Any, Any, object]) -> No
 
 @asynccontextmanager
 async def admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
-    client = AIOKafkaAdminClient(**client_options(settings), request_timeout_ms=_REQUEST_SECONDS * 1000)
+    client = AIOKafkaAdminClient(**client_options(settings))
     try:
         async with asyncio.timeout(_ADMIN_SECONDS):
             await client.start()
@@ -160,10 +162,7 @@ async def ensure_topic(settings: Settings, name: str | None = None, config: Mapp
     async with admin(settings) as client:
         if await count_partitions(client, name):
             return False
-        topic = NewTopic(name, settings.topic_partitions, 1, topic_configs=dict(config))
-        topic.replication_factor = settings.topic_replication or -1  # The constructor refuses "the broker's default".
-        _, code, *message = (await client.create_topics([topic])).topic_errors[0]
-    error = errors.for_code(code)
+        error, reason = await create_topic(client, name, settings.topic_partitions, settings.topic_replication, config)
     if error in (errors.NoError, errors.TopicAlreadyExistsError):
         return error is errors.NoError
     if error in (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError):
@@ -172,6 +171,5 @@ async def ensure_topic(settings: Settings, name: str | None = None, config: Mapp
             f"created with {settings.topic_partitions} partitions, or run `trueup topic` as a user who may."
         )
     raise KafkaError(
-        f"Kafka would not create topic {name}: {message[0] if message else error.__name__} "
-        "Check TRUEUP_TOPIC_PARTITIONS and TRUEUP_TOPIC_REPLICATION."
+        f"Kafka would not create topic {name}: {reason} Check TRUEUP_TOPIC_PARTITIONS and TRUEUP_TOPIC_REPLICATION."
     )

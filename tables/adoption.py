@@ -6,11 +6,14 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from billing.catalogue import Catalogue
 from billing.errors import TrueupError
+from billing.subscriptions import Stored
 from tables.database import SQL, Database, Session, Transaction
+
+T = TypeVar("T")
 
 _BATCH = 5000
 
@@ -69,6 +72,12 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
+class Derived:
+    plan: str | None
+    seats: int | None
+
+
+@dataclass(frozen=True, slots=True)
 class _Judged:
     verdict: Verdict
     other_customer: str | None
@@ -96,6 +105,11 @@ async def importing(db: Database) -> AsyncIterator[Transaction]:
     async with db.transaction() as transaction:
         await transaction.run("share_catalogue")
         yield transaction
+
+
+async def derive(db: Session, customers: Sequence[Sequence[Stored]]) -> list[Derived]:
+    """What each one's subscriptions would give."""
+    return [each for batch in _batches(customers) for each in await db.rows(Derived, "derive_each", batch)]
 
 
 async def judge(
@@ -142,8 +156,8 @@ async def compare(db: Session, catalogue: Catalogue, plans: Mapping[str, str]) -
     return differences
 
 
-def _batches(links: Sequence[Link]) -> Iterator[Sequence[Link]]:
-    return (links[start : start + _BATCH] for start in range(0, len(links), _BATCH))
+def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
 
 
 def _columns(batch: Sequence[Link]) -> list[list[object]]:

@@ -1,11 +1,15 @@
 """What went wrong with Postgres, in words that name the next step."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import asyncpg
 
 from billing.errors import TrueupError
+
+# In the words of Postgres, and of PgBouncer.
+_names_a_parameter = re.compile("unrecognized configuration parameter|unsupported startup parameter").search
 
 
 class DatabaseError(TrueupError):
@@ -63,6 +67,8 @@ def explain(error: Exception) -> DatabaseError:
             return DatabaseUnavailableError(f"{said} Free some connections, or lower TRUEUP_POOL_SIZE.")
         case asyncpg.InsufficientResourcesError():
             return DatabaseUnavailableError(f"{said} Free disk space or memory on its host.")
+        case asyncpg.UndefinedObjectError() | asyncpg.ProtocolViolationError() if _names_a_parameter(said):
+            return DatabaseError(f"{said} If DATABASE_URL has that parameter, leave it out for trueup.")
         case asyncpg.InvalidAuthorizationSpecificationError() | asyncpg.InvalidCatalogNameError():
             return DatabaseError(f"{said} Check DATABASE_URL.")
         case asyncpg.PostgresError() if not isinstance(

@@ -34,6 +34,7 @@ class Event:
     # These two set its priority and nothing else.
     hint: Stored | None = None  # The subscription as the payload has it.
     is_news: bool = True  # What to assume without a hint.
+    twin: str | None = None  # For `pair`, if it is thin and does not give its snapshot's id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,11 @@ class Lookup:
 async def accept(db: Session, events: Sequence[Event], source: str, head_start: float) -> list[Accepted]:
     """One for each event, in order. The timer leaves the caller's wake-ups `head_start` seconds to take effect."""
     return await db.rows(Accepted, "accept_events", events, source, timedelta(seconds=head_start))
+
+
+async def pair(db: Session, listed: Sequence[Event]) -> None:
+    """Makes duplicates of those snapshot events whose thin twins have been taken in."""
+    await db.run("pair_events", listed)
 
 
 async def claim_lookups(db: Session, cap: int) -> list[Lookup]:

@@ -11,7 +11,9 @@ in transaction mode.
 import asyncio
 import contextlib
 import math
+import re
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,38 +23,36 @@ import orjson
 
 from billing import metrics
 from billing.settings import Settings
-from tables.errors import DatabaseError, DatabaseUnavailableError, explain
+from tables.address import read_address, unusable
+from tables.errors import DatabaseUnavailableError, explain
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
 else:
     Connection = asyncpg.pool.PoolConnectionProxy
 
-_CONNECT_SECONDS = 5
 _CLOSE_SECONDS = 1
 # A server that has vanished, as in a failover, is noticed in about ten seconds. Each system has some of these.
 _KEEPALIVE = {"TCP_KEEPIDLE": 4, "TCP_KEEPALIVE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 10_000}
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-_BAD_URL = "DATABASE_URL is not a Postgres address. Write it as postgresql://user:password@host:port/database."
 
 
 class Pool:
     def __init__(self, settings: Settings, *, must_write: bool) -> None:
         self.ran_out_at = -math.inf  # Monotonic time at which the server last had no disk space for a statement.
-        self._url = settings.require("database_url")
+        self._address = read_address(settings.require("database_url"))
         self._size = settings.pool_size
         self._closing: set[asyncio.Task[None]] = set()
         # Only for a choice of hosts. PgBouncer would go on reporting a standby after its promotion.
-        has_choice = "," in self._url.rpartition("@")[2] and "target_session_attrs" not in self._url
-        self._target: Any = "read-write" if must_write and has_choice else None
+        self._target: Any = "read-write" if must_write and self._address.has_choice else None
 
     async def open(self) -> None:
         # No connection is made yet, so a process can start while Postgres is away.
         self._pool = await asyncpg.create_pool(
-            self._url,
+            self._address.url,
             min_size=0,
             max_size=self._size,
-            timeout=_CONNECT_SECONDS,
+            timeout=self._address.connect_seconds,
             statement_cache_size=0,
             server_settings={"application_name": "trueup"},
             target_session_attrs=self._target,
@@ -79,8 +79,11 @@ class Pool:
             async with asyncio.timeout(timeout):
                 try:
                     connection = await self._pool.acquire()
-                except ValueError:  # Its text may quote part of the password.
-                    raise DatabaseError(_BAD_URL) from None
+                except (ValueError, ssl.SSLError) as error:
+                    # A handshake that broke off may succeed next time.
+                    if isinstance(error, ssl.SSLError) and not re.search("PEM|X509|VERIFY|KEY", str(error)):
+                        raise
+                    raise unusable(error) from None
                 try:
                     yield connection
                 except asyncio.CancelledError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from billing.settings import Settings
 from tests.harness import Stack
 from tests.servers.killable import Postgres
 from tests.servers.secure_kafka import SecureKafka
+from tests.servers.stripe_mock import StripeMock
 from trueup.local.stack import install_example
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -27,7 +29,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips"):
+    if report.skipped and item.config.getoption("--no-skips") and not item.get_closest_marker("needs_real_stripe"):
         report.outcome, report.longrepr = "failed", f"Skipping is not allowed here: {report.longrepr[2]}"
     return report
 
@@ -47,6 +49,14 @@ def samples():
     if not (folder := os.environ.get("STRIPE_SAMPLES_DIR")):
         pytest.skip("STRIPE_SAMPLES_DIR does not name a folder of Stripe's sample objects and events")
     return Path(folder)
+
+
+@pytest.fixture
+def stripe_mock(tmp_path):
+    if not (program := shutil.which("stripe-mock")):
+        pytest.skip("stripe-mock is not on PATH")
+    with StripeMock(program, tmp_path) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import gc
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 import structlog
-from aiohttp import web
 
 from billing import metrics
-from billing.errors import TrueupError
 from billing.settings import Settings
 from streams.gateway import PATH, Gateway
 from streams.intake import Intake, Outlet
@@ -20,10 +18,10 @@ from tables import account, installation
 from tables.database import Database
 from tables.errors import DatabaseUnavailableError
 from trueup.admin import Admin
+from trueup.listener import ADMIN, WEBHOOKS, listen
 
 log = structlog.get_logger()
 
-_HTTP_DRAIN_SECONDS = 5
 _FIRST_CONNECT_SECONDS = 1
 
 
@@ -51,7 +49,7 @@ async def serve(
         db = await stack.enter_async_context(Database(settings, service=True))
         admin = Admin(db)
         await stack.enter_async_context(
-            _listen(admin.application(), settings.host, settings.admin_port, "TRUEUP_ADMIN_PORT")
+            listen(admin.application(), settings.host, settings.admin_port, "TRUEUP_ADMIN_PORT", ADMIN)
         )
         if not await _check_database(settings, db, worker, stop):
             return
@@ -75,8 +73,8 @@ async def serve(
             stack.push_async_callback(asyncio.wait, [working])
             stack.callback(stop.set)
         if verifier:
-            webhooks = Gateway(verifier, Intake(db, outlet, "webhook")).application()
-            await stack.enter_async_context(_listen(webhooks, settings.host, settings.port, "TRUEUP_PORT"))
+            webhooks = Gateway(verifier, Intake(db, outlet, "webhook", settings.account_id)).application()
+            await stack.enter_async_context(listen(webhooks, settings.host, settings.port, "TRUEUP_PORT", WEBHOOKS))
 
         # What was imported lives for ever, and a request's objects are freed without the collector's help.
         gc.freeze()
@@ -112,20 +110,3 @@ async def _check_database(settings: Settings, db: Database, worker: bool, stop: 
         else:
             return True
     return False
-
-
-@contextlib.asynccontextmanager
-async def _listen(app: web.Application, host: str, port: int, setting: str) -> AsyncIterator[None]:
-    # The signature covers the bytes as sent, so nothing is decompressed.
-    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_HTTP_DRAIN_SECONDS)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=1024).start()
-        except OSError as error:
-            raise TrueupError(
-                f"Cannot listen on {host}:{port} ({error.strerror}). Check TRUEUP_HOST and {setting}."
-            ) from None
-        yield
-    finally:
-        await runner.cleanup()

@@ -1,6 +1,10 @@
 -- name: share_catalogue
 SELECT pg_advisory_xact_lock_shared(trueup.catalogue_lock());
 
+-- name: derive_each
+SELECT plan, seats FROM jsonb_array_elements($1) WITH ORDINALITY AS given (subscriptions, place), trueup.derive(subscriptions)
+ORDER BY place;
+
 -- name: judge_links
 -- What importing each row would do, or why it cannot be done.
 SELECT CASE

@@ -1,6 +1,9 @@
 -- name: accept_events
 SELECT outcome, workspace_id, wakeup FROM trueup.accept_events($1, $2, $3) ORDER BY place;
 
+-- name: pair_events
+SELECT trueup.pair_events($1);
+
 -- name: claim_lookups
 SELECT subscription_id, event_id, last_try FROM trueup.claim_lookups($1);
 

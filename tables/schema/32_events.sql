@@ -1,6 +1,6 @@
 -- Taking events in. Only their ids are stored.
 
--- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id, hint, is_news}].
+-- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id, hint, is_news, twin}].
 -- Gives one row for each, at its `place` in the batch, with the wake-up that the caller is to send, if any.
 --
 -- `hint` is the subscription as the payload has it, and `is_news` what to assume without one. They decide whether the
@@ -21,19 +21,20 @@ DECLARE
 BEGIN
     -- Event ids, then look-ups, each in sorted order: two gateways given the same events cannot deadlock.
     WITH given AS MATERIALIZED (
-        SELECT place, id, type, subscription_id, hint, is_news,
+        SELECT place, id, type, subscription_id, hint, is_news, twin,
                (e.livemode <> (SELECT livemode FROM trueup.config)) IS TRUE AS is_other_mode,
                coalesce(customer_id, (
                    SELECT customer_id FROM trueup.subscription_owners WHERE subscription_id = e.subscription_id
                )) AS customer_id
         FROM ROWS FROM (
             jsonb_to_recordset(batch) AS (
-                id text, type text, livemode boolean, customer_id text, subscription_id text, hint jsonb, is_news boolean
+                id text, type text, livemode boolean, customer_id text, subscription_id text, hint jsonb, is_news boolean,
+                twin text
             )
-        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, hint, is_news, place)
+        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, hint, is_news, twin, place)
     ), inserted AS (
-        INSERT INTO trueup.events (event_id, type, source, customer_id)
-        SELECT id, type, accept_events.source, customer_id FROM given WHERE NOT is_other_mode ORDER BY id, place
+        INSERT INTO trueup.events (event_id, type, source, customer_id, twin)
+        SELECT id, type, accept_events.source, customer_id, twin FROM given WHERE NOT is_other_mode ORDER BY id, place
         ON CONFLICT DO NOTHING
         RETURNING event_id
     ), judged AS (
@@ -76,6 +77,27 @@ BEGIN
     LEFT JOIN unnest(to_wake) AS q USING (workspace_id);
 END $$;
 
+-- Notes as seen each of these snapshot events, [{id, type, customer_id, twin}], whose thin twin has been taken in.
+-- Several events can share a twin, so a thin one answers for one snapshot only, and a lost one is still caught up.
+CREATE OR REPLACE FUNCTION trueup.pair_events(listed jsonb) RETURNS void LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
+DECLARE
+    snapshot record;
+BEGIN
+    FOR snapshot IN
+        SELECT *, EXISTS (SELECT FROM trueup.events WHERE event_id = e.id) AS is_seen
+        FROM jsonb_to_recordset(listed) AS e (id text, type text, customer_id text, twin text) ORDER BY is_seen DESC, id
+    LOOP
+        UPDATE trueup.events SET twin = NULL WHERE event_id = (
+            SELECT event_id FROM trueup.events
+            WHERE customer_id = snapshot.customer_id AND type = snapshot.type AND twin = snapshot.twin LIMIT 1
+        );
+        IF FOUND THEN
+            INSERT INTO trueup.events (event_id, type, source) VALUES (snapshot.id, snapshot.type, 'webhook')
+            ON CONFLICT DO NOTHING;
+        END IF;
+    END LOOP;
+END $$;
+
 -- For /readyz. Takes a made-up event in and undoes that, so it fails where a webhook would: on a read-only server, a
 -- full disk or a locked table. Its commit waits for a synchronous standby as a webhook's does.
 CREATE OR REPLACE FUNCTION trueup.rehearse_event() RETURNS void LANGUAGE plpgsql AS $$
@@ -113,6 +135,10 @@ BEGIN
     IF event IS NOT NULL AND customer IS NOT NULL THEN
         INSERT INTO trueup.subscription_owners VALUES (subscription, customer) ON CONFLICT DO NOTHING;
         UPDATE trueup.events SET customer_id = customer WHERE event_id = event;
+        -- Those that came while it was being looked up.
+        UPDATE trueup.events SET customer_id = customer
+        WHERE customer_id IS NULL AND starts_with(twin, subscription || ' ')
+            AND received_at >= (SELECT received_at FROM trueup.events WHERE event_id = event);
         PERFORM trueup.mark_due(ARRAY[workspace_id], 'webhook', true, ARRAY[event])
         FROM trueup.workspaces WHERE customer_id = customer;
     END IF;

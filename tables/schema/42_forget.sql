@@ -60,7 +60,7 @@ BEGIN
         DELETE FROM trueup.scan_rows WHERE customer_id = ANY (customers);
         DELETE FROM trueup.unlinked_payers WHERE customer_id = ANY (customers);
         -- An event's own id stays, or the catch-up would take the event for a new one and store its customer again.
-        UPDATE trueup.events SET customer_id = NULL WHERE customer_id = ANY (customers);
+        UPDATE trueup.events SET customer_id = NULL, twin = NULL WHERE customer_id = ANY (customers);
     END IF;
     PERFORM set_config('trueup.pruning', '', true), trueup.notify(workspace);
     RETURN had_any;

@@ -162,3 +162,31 @@ async def test_any_series_of_imports_keeps_links_and_synced_rows_and_is_repeatab
         asyncio.run_coroutine_threadsafe(check(series), loop).result()
 
     await asyncio.to_thread(holds)
+
+
+STRIPES_EXPORT = """id,Customer ID,Plan,Quantity,Status,workspace_id (metadata)
+sub_1,cus_A1,price_team_monthly,4,active,acme
+sub_2,cus_B2,price_team_monthly,1,canceled,bolt
+sub_3,cus_A1,price_long_gone,1,canceled,acme
+sub_4,cus_C3,price_team_yearly,1,Past due,core
+"""
+
+
+async def test_the_catalogue_judges_the_prices_in_stripes_export(stack):
+    wrong = "sub_5,cus_D4,price_other,1,active,dune\nsub_6,cus_E5,price_team_monthly,1,paid,echo\n"
+    ran = await run(stack, STRIPES_EXPORT + wrong, "--skip-invalid", "--json")
+    assert [(each["line"], each["problem"].split()[0]) for each in ran.json["problems"]] == [(6, "plan"), (7, "status")]
+    stored = await stack.sql.fetch("SELECT workspace_id, plan, seats FROM trueup.workspaces ORDER BY 1")
+    assert list(map(tuple, stored)) == [("acme", "team", 4), ("bolt", None, None), ("core", None, None)]
+    assert (await run(stack, STRIPES_EXPORT, "--json", command="compare")).json["unconfirmed"] == 3
+
+
+async def test_a_column_can_be_named_and_a_status_of_the_applications_own_decides_nothing(stack):
+    text = "id,workspace_id,Stripe customer id,tier,status\nacme,7,cus_A1,team,canceled\n"
+    refused = await run(stack, text.replace("workspace_id", "parent"))
+    assert (refused.code, "--column workspace_id=TITLE" in refused.err) == (1, True)
+    assert "names level" in (await run(stack, text, "--column", "plan=level")).err
+    assert (await run(stack, text, "--column", "workspace=id")).code == 2
+    ran = await run(stack, text, "--column", "workspace_id=id", "--column", "plan=Tier")
+    assert (ran.code, await stack.plan("acme")) == (0, ("team", "subscribed"))
+    assert "not read: workspace_id, status." in ran.out

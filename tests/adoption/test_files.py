@@ -27,7 +27,7 @@ def read(tmp_path_factory):
 
     def read(data):
         file.write_bytes(data if isinstance(data, bytes) else data.encode())
-        sheet = sheets.read_file(file, ("workspace_id", "customer_id"), ("plan", "synced_at", "seats"))
+        sheet = sheets.read_file(file, sheets.Wanted(("workspace_id", "customer_id"), ("plan", "synced_at", "seats")))
         times = TimeReader([row.get("synced_at", "") for _, row in sheet.rows], UTC)
         links, _ = read_links(sheet, EXAMPLE_CATALOGUE, times, NOW)
         return [link[1:] for link in links], sorted(sheet.problems)
@@ -47,6 +47,9 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "spaces and case": CLEAN.replace(",", " , ").replace("team", "TEAM"),
     "spare separators": CLEAN.replace("\n", ",,\n"),
+    "psql": CLEAN.replace(",", " | ").replace("\n", "\n------+------+----+---\n", 1) + "(2 rows)\n\n",
+    "psql, unaligned": CLEAN.replace(",", "|") + "(2 rows)\n",
+    "psql, with a border": "+---+---+\n" + "".join(f"| {x.replace(',', ' | ')} |\n+---+---+\n" for x in CLEAN.split()),
     "short row": CLEAN.replace("free,", "free"),
     "NULL": CLEAN.replace("free,", "NULL,\\N"),
     "text formula": CLEAN.replace("007", '="007"'),
@@ -162,3 +165,11 @@ def test_any_text_is_a_time_or_a_message(text):
         assert TimeReader([text], UTC).read(text).tzinfo is UTC
     except TimeError as error:
         assert ";" in str(error), "it says what to do"  # noqa: PT017
+
+
+@pytest.mark.parametrize(
+    "null", ["", "NULL", "null", r"\N", "(null)", "<null>", "[NULL]", "None", "nil", "NaN", "<NA>"]
+)
+def test_a_null_is_no_workspace(read, null):
+    links, [(line, problem)] = read(f"{CLEAN}{null},cus_3,team,\n")
+    assert (links, line, problem.startswith("it has no workspace_id")) == (LINKS, 4, True)

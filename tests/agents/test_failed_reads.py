@@ -124,3 +124,20 @@ async def test_retries_back_off_until_stuck_and_an_event_still_gets_a_try(stack)
     failure.clear()
     await stack.skip_the_wait("w")  # An hour later.
     await stack.until("SELECT failures = 0 AND due_at IS NULL FROM trueup.workspaces")
+
+
+async def test_a_lock_at_stripe_backs_off_its_workspace_alone(stack):
+    service = await paying(stack, "busy", "other")
+    stack.faults.fail(429, code="lock_timeout", customer="cus_busy")
+    await request(stack, "busy")
+    await stack.until("SELECT failures >= 2 FROM trueup.workspaces WHERE workspace_id = 'busy'")
+    assert ((await stack.row("busy"))["error_kind"], await stack.plan("busy")) == ("locked", TEAM)
+    assert await stack.sql.fetchval("SELECT slowed_at IS NULL AND outage_since IS NULL FROM trueup.budget")
+    assert await service.metric("trueup_stripe_requests_total", outcome="rate_limited") == 0
+
+    # Nor is it an outage if the probe after another's failure meets the lock.
+    stack.faults.fail(429, code="lock_timeout", when=lambda r: r.customer is None)
+    stack.faults.fail(500, customer="cus_other")
+    await request(stack, "other")
+    await stack.until("SELECT failures > 0 FROM trueup.workspaces WHERE workspace_id = 'other'")
+    assert await stack.sql.fetchval("SELECT outage_ended_at IS NULL AND outage_since IS NULL FROM trueup.budget")

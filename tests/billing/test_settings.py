@@ -23,3 +23,13 @@ def test_every_bad_setting_is_named_and_no_value_is_shown(monkeypatch):
         load_settings()
     assert all(name in str(error.value) for name in bad)
     assert "private" not in str(error.value)
+
+
+def test_a_key_from_stripe_sandbox_create_is_a_test_key():
+    assert load_settings(STRIPE_API_KEY="rkcs_test_abc").livemode is False
+
+
+def test_the_variables_of_a_kubernetes_service_are_no_ports(monkeypatch):
+    monkeypatch.setenv("TRUEUP_PORT", "tcp://192.0.2.7:80")
+    monkeypatch.setenv("TRUEUP_ADMIN_PORT", "tcp://192.0.2.8:80")
+    assert (load_settings().port, load_settings().admin_port) == (8080, 9464)

@@ -12,7 +12,7 @@ from tables import migrate
 from tests.chaos import recording
 from tests.feed.support import delete_topic
 from tests.harness import Stack, until
-from trueup.local.ports import free_port
+from trueup.local.ports import HOST, free_port
 
 WORKERS = 3
 TOPICS = ("TRUEUP_TOPIC", "TRUEUP_CHANGES_TOPIC")
@@ -43,7 +43,9 @@ async def _records(worker):
 class Cluster(Stack):
     def __init__(self, postgres, kafka, folder, settings):
         self._database = f"chaos_{uuid4().hex[:12]}"
-        super().__init__(postgres.url.removesuffix("trueup") + self._database, folder)
+        self._pair = f"{postgres.url.removesuffix('/trueup')},{HOST}:{postgres.spare.port}/{self._database}"
+        # Services are given the pair alone, since they must find the primary by themselves.
+        super().__init__(f"{self._pair}?target_session_attrs=read-write", folder)
         self.postgres, self.kafka = postgres, kafka
         self.workers = {}  # by name; those that should be running
         self.counts = Counter()
@@ -58,7 +60,7 @@ class Cluster(Stack):
         kept = {k: v for k, v in self.settings.items() if k == "TRUEUP_TOPIC" or not k.startswith("TRUEUP_")}
         self.settings = kept | {"TRUEUP_TOPIC_PARTITIONS": Settings.model_fields["topic_partitions"].default}
         self.settings["TRUEUP_CHANGES_TOPIC"] = f"{self.settings['TRUEUP_TOPIC']}.changes"
-        self.settings |= self._chosen_settings
+        self.settings |= {"DATABASE_URL": self._pair} | self._chosen_settings
         self._gateway_port = free_port()
         await migrate.migrate(self.db)
         await self.admit_gateways()
@@ -99,7 +101,7 @@ class Cluster(Stack):
 
     def add_worker(self):
         name = f"worker-{len(self.services)}"
-        self.workers[name] = self.spawn("worker", DATABASE_URL=f"{self.url}?chaos.worker={name}")
+        self.workers[name] = self.spawn("worker", DATABASE_URL=f"{self._pair}?chaos.worker={name}")
         return self.workers[name]
 
     async def retire(self, name):

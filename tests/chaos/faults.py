@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import random
 import signal
+import time
 from uuid import uuid4
+
+import asyncpg
 
 from streams.topic import KafkaError
 from tests.chaos.cluster import AWAY, WORKERS
@@ -161,12 +164,42 @@ async def crash_kafka(cluster, chance):
 async def _crash(server, chance):
     await asyncio.to_thread(server.crash)
     await asyncio.sleep(chance.uniform(0.2, 1.5))
-    starting = asyncio.ensure_future(asyncio.to_thread(server.start))
+    await _uninterrupted(server.start)
+
+
+async def fail_over(cluster, chance):
+    """To a synchronous standby, which has another port."""
+
+    def switch():
+        cluster.postgres.start_standby()
+        time.sleep(chance.uniform(0.2, 1))
+        cluster.postgres.fail_over()
+
+    await _uninterrupted(switch)
+
+
+async def _uninterrupted(action):
+    acting = asyncio.ensure_future(asyncio.to_thread(action))
     try:
-        await asyncio.shield(starting)
+        await asyncio.shield(acting)
     finally:
         # A thread cannot be cancelled, and the clean-up must not start the same server beside it.
-        await starting
+        await acting
+
+
+async def long_lock(cluster, chance):
+    """As a careless migration would take it, for longer than a lease and than a statement's timeout."""
+
+    async def attempt():
+        with contextlib.suppress(*AWAY, asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            async with cluster.sql.acquire() as connection, connection.transaction():
+                # Other faults hold a transaction open while they wait for a second one, which would queue behind this.
+                await connection.execute("SET LOCAL lock_timeout = '0.5s'; LOCK trueup.workspaces")
+                sent = len(cluster.webhooks.deliveries)
+                await asyncio.sleep(chance.uniform(5.5, 7))
+                return any(each.status == 503 for each in cluster.webhooks.deliveries[sent:])
+
+    await until(attempt, "a lock to turn webhooks away", timeout=180)
 
 
 async def delete_topic(cluster, chance, which="TRUEUP_TOPIC"):
@@ -253,7 +286,7 @@ async def _last(chance, has_struck, longest=1.5):
 LANES = (
     (kill_worker, freeze_worker, freeze_publisher, add_worker),
     (kill_gateway, thin_events),
-    (crash_postgres,),
+    (crash_postgres, fail_over, long_lock),
     (crash_kafka, delete_topic, delete_changes_topic),
     (stripe_stalls, stripe_fails, stripe_garbles, stripe_is_down, stripe_rate_limits),
     (storm,),

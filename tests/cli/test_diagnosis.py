@@ -190,3 +190,11 @@ async def test_doctor_names_each_fault_and_its_fix(stack, monkeypatch):
     assert "prices: Stripe does not have price_typo" in await faults()
     await stack.sql.execute("DELETE FROM trueup.migrations WHERE version > 1")
     assert "Run `trueup migrate`" in await faults()
+
+
+async def test_json_escapes_what_would_steer_a_terminal(stack):
+    name = "caf\u00e9\u009b31m\u202e\U000e0001"
+    await stack.store(name, ("active", "price_team_monthly"))
+    ran = await stack.cli("explain", name, "--json")
+    assert ran.out.replace("\n", "").isprintable()
+    assert name in str(ran.json).encode("latin-1", "backslashreplace").decode("unicode_escape")

@@ -15,6 +15,7 @@ import pytest
 
 from tests.harness import until
 from tests.pricing.support import CATALOGUE
+from trueup.local import programs
 from trueup.local.ports import free_port, is_free
 from trueup.local.process import Child
 from trueup.local.service import environment
@@ -28,8 +29,11 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize(("source", "flags"), [("wheel", ["--kafka"]), ("git", [])])
-def test_the_demo_passes_from_an_installed_package_and_leaves_nothing(tmp_path, source, flags):
+@pytest.mark.parametrize(
+    ("python", "postgres", "source", "flags"), [("3.11", 15, "git", ["--kafka"]), ("3.14", 18, "wheel", [])]
+)
+def test_the_demo_passes_from_an_installed_package_and_leaves_nothing(tmp_path, python, postgres, source, flags):
+    """On the oldest and the newest Python that need no compiler, and on the oldest and the newest Postgres."""
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
         (package,) = tmp_path.glob("*.whl")
@@ -37,15 +41,17 @@ def test_the_demo_passes_from_an_installed_package_and_leaves_nothing(tmp_path, 
         package = f"git+{ROOT.as_uri()}"
     else:
         pytest.skip("this is not a git checkout")
-    # The new environment borrows the libraries, but not the link to the checkout: that is a .pth file among them.
     env, scratch = tmp_path / "env", tmp_path / "scratch"
-    run(sys.executable, "-m", "venv", "--without-pip", env)
-    run(sys.executable, "-m", "pip", "--python", env / "bin/python", "install", "--no-deps", package)
-    (next(env.glob("lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    is_ours = python == sysconfig.get_python_version()
+    run(sys.executable if is_ours else programs._install("python", python) / "bin/python", "-m", "venv", env)
+    wheels_alone = ["--only-binary=:all:", "--no-compile", "-c", ROOT / "constraints.txt"]
+    run(env / "bin/pip", "install", *wheels_alone, package)
     assert str(env) in run(env / "bin/python", "-c", "import tables; print(tables.__file__)", cwd=tmp_path)
 
     scratch.mkdir()
-    story = run(env / "bin/trueup", "demo", *flags, cwd=tmp_path, env=environment({"TMPDIR": scratch}))
+    servers = programs.find("postgres", "postgresql", major=postgres).parent
+    settings = {"TMPDIR": scratch, "PATH": f"{servers}{os.pathsep}{os.environ['PATH']}"}
+    story = run(env / "bin/trueup", "demo", *flags, cwd=tmp_path, env=environment(settings))
     assert "All 8 steps ended as they should." in story
     assert f"wake-ups from the {'Kafka topic' if flags else 'in-process channel'}" in story
     assert list(scratch.iterdir()) == []

@@ -1,10 +1,11 @@
-"""A staged incident on a gateway, two workers and Kafka, with what the dashboards and alerts must say at each step.
+"""Staged incidents on a gateway and two workers, with what the dashboards and alerts must say in each.
 
-Hours pass by moving times back in Postgres. Everything else happens as it would in production.
+Each begins with a healthy installation of its own. Hours pass by moving times back in Postgres. Everything else happens as it would in production.
 """
 
 import asyncio
 import contextlib
+import resource
 import time
 from collections import Counter
 from urllib.parse import urlsplit
@@ -19,16 +20,11 @@ from tests.dashboards.boards import panels
 from tests.dashboards.prometheus import NOTHING, RATE_SECONDS, Between, Prometheus
 from tests.harness import until
 from tests.pricing.support import CATALOGUE
+from trueup.local.ports import HOST
 
 HOUR = 3600
 W = [f"w{number}" for number in range(60)]
-CANCELLED, SWEPT, SCANNED, STUCK, PAID = W[:6], W[6:8], W[8], W[9], W[9:]
-OLDEST, OLDER = PAID[-10:], PAID[-25:-10]
-LATE = PAID[1:4]
-UNMENDED = ("DowngradeWave", "UnknownPrices", "UnlinkedPayers", "SignatureFailures")
-LINGERING = ("StuckWorkspaces", *UNMENDED)
-# Refusals of the key stay in that rule's window for three minutes, which is too short for it to fire.
-FADING = ("KeyRejected",)
+CANCELLED, SWEPT, SCANNED, STUCK, LATE, OLDER, OLDEST = W[:6], W[6:8], W[8], W[9], W[10:13], W[-25:-10], W[-10:]
 FLOOD = 30_000
 STRIPE_LATENCY = 0.06
 
@@ -53,15 +49,19 @@ def panels_of_figures():
 
 
 @contextlib.asynccontextmanager
-async def staged(stack, kafka):
-    stack.use_kafka(kafka)
-    stack.settings |= {"TRUEUP_SCAN_SECONDS": HOUR, "TRUEUP_CHANGES_TOPIC": f"{stack.settings['TRUEUP_TOPIC']}.changes"}
+async def staged(stack, kafka=None):
+    stack.settings["TRUEUP_SCAN_SECONDS"] = HOUR
+    if kafka:
+        stack.use_kafka(kafka)
+        stack.settings["TRUEUP_CHANGES_TOPIC"] = f"{stack.settings['TRUEUP_TOPIC']}.changes"
     services = {name: stack.spawn(name.partition("-")[0]) for name in ("gateway", "worker-1", "worker-2")}
     with Prometheus(stack.folder, services) as prometheus:
         incident = Incident(stack, prometheus, *services.values())
         for server in (*services.values(), prometheus):
             await server.ready()
-        await stack.consuming(*incident.workers)
+        if kafka:
+            await stack.consuming(*incident.workers)
+        await incident.healthy()
         yield incident
 
 
@@ -143,7 +143,7 @@ class Incident:
             }
         )
         await self.reported_by(3, "trueup_downgrades_last_hour", 9)
-        await self.alerts(*LINGERING)
+        await self.alerts("StuckWorkspaces", "DowngradeWave", "UnknownPrices", "UnlinkedPayers", "SignatureFailures")
 
     async def key_rejected(self):
         stack = self.stack
@@ -153,22 +153,22 @@ class Incident:
             stack.account.update_subscription(f"sub_{workspace}", quantity=5)
         await stack.webhooks.idle()
         await self.shows({"Stripe reads stopped": 1, "Workspaces waiting": {"urgent": 3}})
-        await self.alerts("KeyRejected", *LINGERING)
+        await self.alerts("KeyRejected")
 
-        await self.hours_pass(2, oldest=2, past=(51, 0, 0, 0, 0, 0))
+        await self.hours_pass(2, oldest=2, past=(60, 0, 0, 0, 0, 0))
         # The sweep must have asked for the rest before more hours pass, or their wait would depend on when it ran.
         await self.shows({"Workspaces waiting": {"urgent": 3, "background": 57}})
         # A scan of one page would do for all 57, so they cost a few reads more.
         await self.shows({"Backlog clears in": {"urgent": approx(0.003), "background": Between(0.004, 0.02)}})
         await stack.age(*OLDEST, hours=24)
         await stack.age(*OLDER, hours=12)
-        await self.hours_pass(11, oldest=37, past=(51, 51, 25, 0, 0, 0))
-        await self.hours_pass(12, oldest=49, past=(51, 51, 51, 10, 0, 0))
+        await self.hours_pass(11, oldest=37, past=(60, 60, 25, 0, 0, 0))
+        await self.hours_pass(12, oldest=49, past=(60, 60, 60, 10, 0, 0))
         # The page comes with 23 hours in hand, while every plan still holds.
-        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching", *LINGERING)
-        assert (await stack.plans())["team"] == 51
-        await self.hours_pass(18, oldest=67, past=(51, 51, 51, 25, 10, 0))
-        await self.hours_pass(6, oldest=73, past=(51, 51, 51, 51, 10, 10))
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching")
+        assert (await stack.plans())["team"] == 60
+        await self.hours_pass(18, oldest=67, past=(60, 60, 60, 25, 10, 0))
+        await self.hours_pass(6, oldest=73, past=(60, 60, 60, 60, 10, 10))
         await self.shows(
             {
                 "Lapsed now": 10,
@@ -176,56 +176,50 @@ class Incident:
                 "Oldest unfinished work": {"urgent": hours(49), "background": hours(47)},
             }
         )
-        assert (await stack.plans())["team"] == 41
+        assert (await stack.plans())["team"] == 50
         await self.reported_by(3, "trueup_lapsed_workspaces", 10)
-        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching", "PlansLapsed", *LINGERING)
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", "LapseApproaching", "PlansLapsed")
 
     async def extended(self):
         assert (await self.stack.cli("extend", "--until", "48h", "--reason", "the key is rejected")).code == 0
         self.marks["trueup extend"] = time.time()
         await self.shows({"Lapsed now": 0, "Extension left": hours(48), "First paid plan lapses in": hours(48)})
-        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging", *LINGERING)
+        await self.alerts("KeyRejected", "WorkStalled", "SyncLagging")
 
     async def recovered(self):
         stack = self.stack
         self.marks["key accepted"] = time.time()
         stack.faults.clear()
-        assert (await stack.cli("sync", STUCK, "--wait")).code == 0
         await stack.settle()
         await self.shows(
             {
                 "First paid plan lapses in": hours(72),
-                "Paid workspaces by sync age": {"all paid": 51},
+                "Paid workspaces by sync age": {"all paid": 60},
                 "Stuck workspaces": 0,
                 "Stripe reads stopped": 0,
                 "Oldest unfinished work": {"urgent": 0, "background": 0},
+                # Three webhooks waited for longer than the highest bucket.
+                "Webhook to row, p99": 1800,
             }
         )
 
     async def counters_add_up(self):
         """Against what was staged or what the sandbox saw, and else against the processes' own pages."""
         reads = self.stack.reads()
-        rejected = Counter(read.status for read in reads)[401]
-        routes = {route: await self.total("trueup_wakeups_total", route=route) for route in ("topic", "direct")}
         others = {name: await self.total("trueup_syncs_total", outcome=name) for name in ("unchanged", "deferred")}
         scanned = {name: await self.total("trueup_scanned_workspaces_total", outcome=name) for name in SCAN_OUTCOMES}
-        published = await self.total("trueup_changes_published_total")
         await self.shows(
             {
-                "Records published in 5 minutes": {"change": about(published)},
                 "Workspaces scanned in the past hour": {name: about(count) for name, count in scanned.items() if count},
                 "Drift found in the past hour": {"sweep": 2, "scan": 1},
-                "Webhooks answered 2xx": rates(accepted=11, duplicate=2, unlinked=1),
+                "Webhooks answered 2xx": rates(accepted=8, duplicate=2, unlinked=1),
                 "Webhooks refused in 5 minutes": {"bad_signature": 4},
                 "Writes refused in 5 minutes": {"revision": 1},
                 "Syncs by outcome": rates(changed=60 + 9, refused=1, failed=1, **others),
-                "Wake-ups by route": rates(**routes),
-                "Stripe errors in 5 minutes": {"unavailable": 1, "key_rejected": about(rejected)},
+                "Stripe errors in 5 minutes": {"unavailable": 1},
                 "Stripe reads by endpoint": rates(subscriptions=len(reads)),
                 "Read budget": {"allowed": 1, **rates(used=len(reads) / self.stack.settings["TRUEUP_STRIPE_RATE"])},
-                # Three webhooks of ten waited for longer than the highest bucket.
-                "Webhook to row, p99": 1800,
-                "Webhook to row": await self.quantiles("trueup_webhook_to_row_seconds") | {"p99": 1800},
+                "Webhook to row": await self.quantiles("trueup_webhook_to_row_seconds"),
                 "Time to answer a webhook": await self.quantiles("trueup_webhook_seconds"),
                 "Stripe latency": await self.quantiles("trueup_stripe_request_seconds"),
             }
@@ -239,8 +233,8 @@ class Incident:
     async def grace_and_trials(self):
         stack = self.stack
         await stack.apply(CATALOGUE)
-        stack.account.renew_subscription(f"sub_{PAID[-1]}", fail=True)
-        for workspace in PAID[-3:-1]:
+        stack.account.renew_subscription(f"sub_{W[-1]}", fail=True)
+        for workspace in W[-3:-1]:
             stack.account.update_subscription(f"sub_{workspace}", status="trialing")
         await stack.sql.execute("SELECT trueup.start_trial(id, 'team') FROM unnest(ARRAY['a', 'b', 'c']) AS id")
         await stack.settle()
@@ -259,6 +253,10 @@ class Incident:
         await self.shows({"Broken guards": {"broken": 0}})
 
     async def flooded_partition(self):
+        routes = {route: await self.total("trueup_wakeups_total", route=route) for route in ("topic", "direct")}
+        await self.shows(
+            {"Wake-ups by route": rates(**routes), "Records published in 5 minutes": {"change": Between(50)}}
+        )
         idle = {f"partition {number}": 0 for number in range(4)}
         await self.shows({"Kafka lag by partition": idle})
         settings = self.stack.settings
@@ -296,30 +294,27 @@ class Incident:
                     "Database pool in use": {"gateway": 0, "worker-1": blocked, "worker-2": blocked},
                 }
             )
-            await self.alerts("MetricsFrozen", *UNMENDED, maybe=FADING)
+            await self.alerts("MetricsFrozen")
         await self.shows({"Age of these figures": hours(0)})
 
     async def workers_gone(self):
         """No worker collects the figures, so they go on moving, at the same values, with a gateway alone."""
         await asyncio.gather(*(asyncio.to_thread(worker.stop) for worker in self.workers))
-        await self.stack.sql.execute("UPDATE trueup.config SET extended_until = NULL")
         await self.stack.age(hours=80)
-        await self.reported_by(1, "trueup_lapsed_workspaces", 51)
+        await self.reported_by(1, "trueup_lapsed_workspaces", 60)
         await self.shows(
             {
                 "Workers alive": 0,
-                "Lapsed now": 51,
+                "Lapsed now": 60,
                 "First paid plan lapses in": 0,
-                "Downgrades, last hour": 9,
                 "Kafka lag by partition": NOTHING,
             }
         )
-        await self.alerts("NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging", *UNMENDED, maybe=FADING)
+        await self.alerts("NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging")
         await self.stack.sql.execute(
             "INSERT INTO trueup.announcements (workspace_id, at) VALUES ('w0', now() - '1h'::interval)"
         )
         await self.shows({"Feed delay": {"live": hours(1)}})
-        await self.stack.sql.execute("DELETE FROM trueup.announcements")
 
     async def postgres_gone(self, postgres):
         """Every panel of figures goes blank rather than keep its last value, and comes back with Postgres."""
@@ -329,13 +324,13 @@ class Incident:
             await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
             await admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name)
             await self.shows(dict.fromkeys(panels_of_figures(), NOTHING))
-            await self.alerts("MetricsAbsent", "ProcessDown", "SignatureFailures", maybe=FADING)
-            errors = {"gateway": Between(1), "worker-1": Between(0), "worker-2": Between(0)}
+            await self.alerts("MetricsAbsent")
+            errors = dict.fromkeys(("gateway", "worker-1", "worker-2"), Between(1))
             await self.shows({"Database errors in 5 minutes": errors})
         finally:
             await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
             await admin.close()
-        await self.shows({"Lapsed now": 51})
+        await self.shows({"Workers alive": 2})
 
     async def kafka_misconfigured(self, kafka):
         """The gateway comes back with the broker's TLS port and no TLS settings."""
@@ -345,9 +340,18 @@ class Incident:
             "gateway", TRUEUP_ADMIN_PORT=port, KAFKA_BOOTSTRAP_SERVERS=kafka.secure_bootstrap_servers
         )
         await self.shows({"Processes cut off from Kafka": {"cut off": 1}})
-        await self.alerts(
-            "WithoutKafka", "NoWorkers", "ProcessDown", "PlansLapsed", "SyncLagging", *UNMENDED, maybe=FADING
-        )
+        await self.alerts("WithoutKafka")
+
+    async def under_pressure(self):
+        """A gateway whose log cannot grow, and a stranger who sends no headers."""
+        size = self.gateway.log.stat().st_size
+        resource.prlimit(self.gateway.pid, resource.RLIMIT_FSIZE, (size, size))
+        for _ in range(4):
+            await self.stack.post(b"{}", {})
+        reader, writer = await asyncio.open_connection(HOST, urlsplit(self.gateway.webhook_url).port)
+        with contextlib.closing(writer):
+            assert await reader.read() == b""
+        await self.shows({"Shed in 5 minutes": {"connections: header_time": about(1), "log lines": about(4)}})
 
     async def hours_pass(self, count, oldest, past):
         span = f"interval '{count} hours'"
@@ -363,7 +367,7 @@ class Incident:
         await self.shows(
             {
                 "Sync lag against the lapse line": {"oldest paid sync": hours(oldest), "lapse line": 72 * HOUR},
-                "Paid workspaces by sync age": {"all paid": 51, **ages},
+                "Paid workspaces by sync age": {"all paid": 60, **ages},
                 "First paid plan lapses in": hours(72 - oldest) if oldest < 72 else 0,
             }
         )

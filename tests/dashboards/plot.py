@@ -41,8 +41,6 @@ async def record(servers):
     async with Stack(servers.postgres.url, servers.folder) as stack:
         await install_example(servers.settings())
         async with staged(stack, servers.kafka) as incident:
-            await incident.healthy()
-            await incident.small_troubles()
             start = time.time()
             for step in (incident.key_rejected, incident.extended, incident.recovered):
                 await asyncio.sleep(REST_SECONDS)

@@ -79,7 +79,7 @@ async def test_thin_events_reach_their_workspace(stack):
     assert [r.status for r in stack.reads() if r.path == "/v1/subscriptions/sub_new"] == [500, 200]
 
     stack.account.update_subscription("sub_new", status="active")
-    assert await post(context="acct_connected") == "connected_account"
+    assert await post(context="acct_platform/acct_connected") == "connected_account"
     assert await stack.plan("w") == ("free", "inactive")
 
     stack.account.create_subscription(stack.account.create_customer("cus_stranger"))
@@ -89,3 +89,50 @@ async def test_thin_events_reach_their_workspace(stack):
     stack.account.delete_customer("cus_w")
     assert await post() == "accepted"
     assert (await stack.entitlement("w"))["status"] == "canceled"
+
+
+@pytest.mark.parametrize("knows_its_account", [False, True])
+async def test_an_organizations_destination_sends_our_events_and_others(stack, knows_its_account):
+    await stack.add("w", status=None)
+    await stack.start(TRUEUP_STRIPE_ACCOUNT=stack.account.id if knows_its_account else None)
+    await stack.settle()
+    stack.webhooks.thin, stack.webhooks.context = True, stack.account.id
+    stack.account.create_subscription("cus_w")
+    await stack.settle()
+    assert await stack.plan("w") == ("team", "subscribed")
+
+    ours = json.loads(stack.webhooks.body(stack.account.events[-1], thin=True))
+    theirs = {"snapshot_event": "evt_2", "context": "acct_sibling", "related_object": {"id": "sub_theirs"}}
+    assert await stack.post(ours | theirs) == (200, "connected_account" if knows_its_account else "unresolved")
+    await stack.settle()
+    assert [r.status for r in stack.reads() if "sub_theirs" in r.path] == [404] * (not knows_its_account)
+
+
+@pytest.mark.parametrize("names_snapshot", [True, False])
+async def test_catch_up_knows_a_thin_events_snapshot_and_still_finds_a_lost_one(stack, names_snapshot):
+    await stack.add("kept", status=None)
+    await stack.add("lost")
+    await stack.start()
+    await stack.settle()
+    now = time.time()
+    stack.account.clock = lambda: now
+    stack.webhooks.thin, stack.webhooks.thin_names_snapshot = True, names_snapshot
+    looking_up = stack.faults.stall(path="/v1/subscriptions/sub_kept")
+    stack.account.create_subscription("cus_kept", id="sub_kept")
+    await looking_up.reached()
+    for quantity in (2, 3):
+        stack.account.update_subscription("sub_kept", quantity=quantity)
+    stack.account.update_subscription("sub_lost", quantity=2)
+    await stack.webhooks.idle()
+    looking_up.release()
+    await stack.settle()
+    # Of the same type, subscription and second as one that was delivered.
+    stack.webhooks.hold()
+    stack.account.update_subscription("sub_lost", status="unpaid")
+
+    reads = len(stack.reads("cus_kept"))
+    worker = await stack.start("worker", TRUEUP_EVENTS_SECONDS=600)
+    await stack.until("SELECT succeeded_at FROM trueup.timers WHERE name = 'catch_up'")
+    await stack.settle()
+    found = [await worker.metric("trueup_caught_up_events_total", outcome=each) for each in ("duplicate", "accepted")]
+    assert (found, len(stack.reads("cus_kept")), await stack.plan("lost")) == ([4, 1], reads, ("free", "inactive"))

@@ -8,12 +8,11 @@ from typing import TypeVar
 from billing.catalogue import Catalogue, Plan
 from billing.ids import is_customer_id, is_name
 from tables.adoption import Link
-from trueup.adoption.sheet import Sheet
+from trueup.adoption.sheet import Sheet, is_null
 from trueup.adoption.times import TimeError, TimeReader
 
 T = TypeVar("T")
 
-_NOTHING = frozenset({"", "null", "\\n", "n/a", "#n/a", "nan", "none", "-"})
 _is_count = re.compile(r"([0-9]{1,9})([.,]0{1,2})?").fullmatch
 
 
@@ -98,7 +97,7 @@ def _quote(text: str) -> str:
 
 def _cell(row: dict[str, str], column: str) -> str:
     text = row.get(column, "").strip()
-    return "" if text.lower() in _NOTHING else text
+    return "" if is_null(text) else text
 
 
 def _workspace(row: dict[str, str]) -> str:
@@ -114,7 +113,9 @@ def _plan(row: dict[str, str], catalogue: Catalogue) -> Plan:
         return found[0]
     if _cell(row, "plan"):
         names = ", ".join(plan.name for plan in catalogue.plans)
-        raise _RowError(f"plan {_quote(name)} is not in the catalogue; use one of {names}")
+        raise _RowError(
+            f"plan {_quote(name)} is not in the catalogue; use one of {names}, or a price that it lists, with a status"
+        )
     return catalogue.plans[0]
 
 
@@ -123,9 +124,13 @@ def _seats(row: dict[str, str], plan: Plan) -> int | None:
         if plan.per_seat:
             raise _RowError(f"the limits of plan {plan.name} follow its seats; give them in a column named seats")
         return None
-    if not (count := _is_count(text)):
+    if (count := whole_number(text)) is None:
         raise _RowError(f"seats {_quote(text)} is not a whole number in plain digits")
-    return int(count[1])
+    return count
+
+
+def whole_number(text: str) -> int | None:
+    return int(count[1]) if (count := _is_count(text.strip())) else None
 
 
 def _time(row: dict[str, str], times: TimeReader, now: datetime) -> datetime | None:

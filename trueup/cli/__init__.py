@@ -1,6 +1,7 @@
 """The `trueup` command. Commands import their heavy libraries when they run, so that each starts quickly."""
 
 import contextlib
+import logging
 import os
 import sys
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ class _Commands(click.Group):
             error: BaseException = errors
             while isinstance(error, BaseExceptionGroup):
                 error = error.exceptions[0]
+        logging.shutdown()  # So that the error is the last line.
         if wants_json(ctx):
             print_json({"error": str(error)})
         click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
@@ -50,6 +52,7 @@ def main() -> NoReturn:
         cli(prog_name="trueup")
     except SystemExit as end:
         code = int(end.code or 0)
+    logging.shutdown()
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()

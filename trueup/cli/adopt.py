@@ -14,8 +14,9 @@ from billing.catalogue import Catalogue, format_duration
 from tables import adoption, installation, plans
 from tables.adoption import Disagreement, Verdict
 from tables.database import Database
+from trueup.adoption import prices
 from trueup.adoption.rows import read_links, read_plans
-from trueup.adoption.sheet import Sheet, read_file, read_query
+from trueup.adoption.sheet import Sheet, Wanted, read_file, read_query
 from trueup.adoption.times import TimeReader
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
@@ -48,7 +49,22 @@ _is_upper_uuid = re.compile(r"(?=.*[A-F])[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{1
 
 def _source_options(command: F) -> F:
     query = click.option("--query", metavar="SQL", help="Read the same columns from a SELECT, in place of a file.")
-    return click.argument("file", required=False, type=click.Path(path_type=Path))(query(command))
+    column = click.option(
+        "--column",
+        "titles",
+        type=_title,
+        multiple=True,
+        metavar="NAME=TITLE",
+        help="Read NAME from the column of that title, as in workspace_id=id. May be repeated.",
+    )
+    return click.argument("file", required=False, type=click.Path(path_type=Path))(query(column(command)))
+
+
+def _title(text: str) -> tuple[str, str]:
+    name, _, title = text.partition("=")
+    if not title.strip():
+        raise click.BadParameter("write it like workspace_id=id")
+    return name.strip().lower(), title
 
 
 def _zone(name: str) -> ZoneInfo:
@@ -58,14 +74,17 @@ def _zone(name: str) -> ZoneInfo:
         raise click.BadParameter(f"{name!r} is not a zone; write it like Europe/Berlin") from None
 
 
-async def _read(
-    db: Database, file: Path | None, query: str | None, required: Sequence[str], optional: Sequence[str] = ()
-) -> Sheet:
+async def _read(db: Database, file: Path | None, query: str | None, wanted: Wanted) -> Sheet:
+    if unknown := wanted.titles.keys() - wanted.names:
+        raise click.UsageError(f"--column cannot give {min(unknown)!r}; it gives {', '.join(wanted.names)}.")
     if file and not query:
-        return read_file(file, required, optional)
-    if query and not file:
-        return await read_query(db, query, required, optional)
-    raise click.UsageError("Give a FILE or --query, and not both.")
+        sheet = read_file(file, wanted)
+    elif query and not file:
+        sheet = await read_query(db, query, wanted)
+    else:
+        raise click.UsageError("Give a FILE or --query, and not both.")
+    await prices.name_plans(db, sheet, await plans.required(db))
+    return sheet
 
 
 def _problems(sheet: Sheet) -> list[dict[str, object]]:
@@ -91,6 +110,7 @@ async def import_(
     db: Database,
     file: Path | None,
     query: str | None,
+    titles: Sequence[tuple[str, str]],
     dry_run: bool,
     skip_invalid: bool,
     zone: ZoneInfo | None,
@@ -101,9 +121,11 @@ async def import_(
     """Link many workspaces at once, all or none. Safe to repeat; a synced row is never overwritten.
 
     FILE is CSV with workspace_id and customer_id. With plan (and seats, if its limits follow them) a payer stays paid
-    until the first sync, for the freshness window counted from synced_at or else from now.
+    until the first sync, for the freshness window counted from synced_at or else from now. Beside a status, plan may
+    be a price, as in Stripe's export of subscriptions.
     """
-    sheet = await _read(db, file, query, ("workspace_id", "customer_id"), ("plan", "synced_at", "seats"))
+    wanted = Wanted(("workspace_id", "customer_id"), ("plan", "synced_at", "seats", *prices.COLUMNS), dict(titles))
+    sheet = await _read(db, file, query, wanted)
     times = TimeReader((row.get("synced_at", "") for _, row in sheet.rows), zone or ZoneInfo("UTC"), date_order)
     async with adoption.importing(db) as transaction:
         catalogue, now = await plans.required(transaction), await installation.now(transaction)
@@ -161,12 +183,14 @@ def _warnings(
 @_source_options
 @json_option
 @with_database
-async def compare(db: Database, file: Path | None, query: str | None, as_json: bool) -> int:
+async def compare(
+    db: Database, file: Path | None, query: str | None, titles: Sequence[tuple[str, str]], as_json: bool
+) -> int:
     """Compare the application's own plans with trueup's. Exits with 0 once it is safe to switch.
 
     FILE is CSV with workspace_id and plan.
     """
-    sheet = await _read(db, file, query, ("workspace_id", "plan"))
+    sheet = await _read(db, file, query, Wanted(("workspace_id", "plan"), prices.COLUMNS, dict(titles)))
     async with db.transaction(readonly=True) as transaction:
         catalogue = await plans.required(transaction)
         theirs = read_plans(sheet, catalogue)

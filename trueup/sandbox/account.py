@@ -29,6 +29,8 @@ from trueup.sandbox.store import Store, by_position
 
 DEFAULT_PRICES = ("price_team_monthly",)
 NO_PROFILE = Profile()
+DECLINING_CARD = "pm_card_chargeCustomerFail"
+_RENEWING = ("active", "trialing", "past_due")
 
 # Price ids, or each with its own quantity.
 Prices = Sequence[str] | Mapping[str, int]
@@ -43,6 +45,7 @@ class Account:
         self.livemode = livemode
         self.clock: Callable[[], float] = time.time
         self.created = self.now()
+        self.frozen_time: int | None = None  # Of the account's one test clock, if it has been created.
         self.keep_history = True
         self.on_event: Callable[[Event], None] | None = None
         self.products: Store[Product] = Store("product")
@@ -203,6 +206,13 @@ class Account:
             return
         trial_end = end if terms.status == "trialing" else terms.trial_end
         self.amend(record, terms._replace(status="past_due" if fail else "active", renewed_at=end, trial_end=trial_end))
+
+    def advance_test_clock(self, to: int) -> None:
+        self.frozen_time = to
+        for record in [each for each in self.subscriptions.ordered() if each.terms.test_clock]:
+            declines = self.customers.get(record.customer).profile.payment_method == DECLINING_CARD
+            while record.terms.status in _RENEWING and periods.period_end(record, self.now()) <= to:
+                self.renew_subscription(record.id, fail=declines)
 
     def living_subscription(self, subscription: str) -> Subscription:
         record = self.subscriptions.get(subscription)

@@ -9,7 +9,7 @@ from trueup.sandbox import render
 from trueup.sandbox.account import Account
 from trueup.sandbox.errors import ApiError, missing
 from trueup.sandbox.faults import Faults
-from trueup.sandbox.params import CURSORS, PAGING, Params
+from trueup.sandbox.params import CURSORS, LATEST_TIME, PAGING, Params
 from trueup.sandbox.periods import INTERVALS
 from trueup.sandbox.records import DAY, ENDED, TEST_CLOCK, Event, Item, Profile, Subscription, Terms
 from trueup.sandbox.render import Json
@@ -42,9 +42,62 @@ def list_connected_accounts(call: Call) -> Json:
 
 
 def create_customer(call: Call) -> Json:
-    profile = Profile(call.params.get("email"), call.params.get("name"), call.params.metadata())
-    call.id = call.account.create_customer(profile=profile)
+    if clock := call.params.get("test_clock"):
+        _frozen_time(call.account, clock, "test_clock")
+    call.id = call.account.create_customer(profile=_edited_profile(call.params, Profile(test_clock=bool(clock))))
     return get_customer(call)
+
+
+def update_customer(call: Call) -> Json:
+    record = call.account.living_customer(call.id)
+    record.profile = _edited_profile(call.params, record.profile)
+    return get_customer(call)
+
+
+def _edited_profile(params: Params, profile: Profile) -> Profile:
+    return profile._replace(
+        email=params.get("email", profile.email),
+        name=params.get("name", profile.name),
+        metadata=params.metadata(profile.metadata),
+        payment_method=params.get("invoice_settings[default_payment_method]", profile.payment_method),
+    )
+
+
+def attach_payment_method(call: Call) -> Json:
+    owner = call.account.living_customer(call.params.required("customer"), "customer")
+    return {"id": call.id, "object": "payment_method", "customer": owner.id, "type": "card"}
+
+
+def _frozen_time(account: Account, clock: str, param: str = "id") -> int:
+    if clock != TEST_CLOCK or account.frozen_time is None:
+        raise missing("test clock", clock, param)
+    return account.frozen_time
+
+
+def create_test_clock(call: Call) -> Json:
+    call.params.required("frozen_time")
+    call.account.frozen_time = call.params.integer("frozen_time", 0, high=LATEST_TIME)
+    return render.test_clock(call.account.frozen_time)
+
+
+def get_test_clock(call: Call) -> Json:
+    return render.test_clock(_frozen_time(call.account, call.id))
+
+
+def advance_test_clock(call: Call) -> Json:
+    call.params.required("frozen_time")
+    earliest = _frozen_time(call.account, call.id) + 1
+    call.account.advance_test_clock(call.params.integer("frozen_time", 0, earliest, LATEST_TIME))
+    return get_test_clock(call)
+
+
+def delete_test_clock(call: Call) -> Json:
+    answer, account = get_test_clock(call), call.account
+    for customer in account.customers.ordered():
+        if customer.profile.test_clock and not customer.deleted:
+            account.delete_customer(customer.id)
+    account.frozen_time = None
+    return {"id": answer["id"], "object": answer["object"], "deleted": True}
 
 
 def get_customer(call: Call) -> Json:
@@ -157,6 +210,7 @@ def create_subscription(call: Call) -> Json:
         status,
         items,
         cancel_at_period_end=params.boolean("cancel_at_period_end"),
+        test_clock=call.account.living_customer(customer, "customer").profile.test_clock,
         metadata=params.metadata(),
         anchor=params.time("billing_cycle_anchor", now),
         trial_end=trial_end,
@@ -285,7 +339,13 @@ ENDPOINTS: dict[str, Callable[[Call], Json]] = {
     "GET /v1/accounts": list_connected_accounts,
     "POST /v1/customers": create_customer,
     "GET /v1/customers/{id}": get_customer,
+    "POST /v1/customers/{id}": update_customer,
     "DELETE /v1/customers/{id}": delete_customer,
+    "POST /v1/payment_methods/{id}/attach": attach_payment_method,
+    "POST /v1/test_helpers/test_clocks": create_test_clock,
+    "GET /v1/test_helpers/test_clocks/{id}": get_test_clock,
+    "POST /v1/test_helpers/test_clocks/{id}/advance": advance_test_clock,
+    "DELETE /v1/test_helpers/test_clocks/{id}": delete_test_clock,
     "POST /v1/products": create_product,
     "GET /v1/products": list_products,
     "GET /v1/products/{id}": get_product,

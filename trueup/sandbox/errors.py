@@ -65,8 +65,10 @@ def unrecognized(method: str, path: str) -> ApiError:
     return ApiError(404, f"Unrecognized request URL ({method}: {path}).")
 
 
-def for_status(status: int) -> ApiError:
-    """What Stripe usually says with this status."""
+def for_status(status: int, code: str | None = None) -> ApiError:
+    """Without a code, what Stripe usually says with this status."""
+    if code:
+        return ApiError(status, "The request was refused.", code=code)
     match status:
         case 401:
             return bad_key("sk_")

@@ -64,9 +64,10 @@ class Fault:
 
 
 class Failure(Fault):
-    def __init__(self, status: int, times: int | None, match: Match) -> None:
+    def __init__(self, status: int, code: str | None, times: int | None, match: Match) -> None:
         super().__init__(times, match)
         self.status = status
+        self.code = code
 
 
 class Garble(Fault):
@@ -140,8 +141,10 @@ class Faults:
         self.stalls.append(stall)
         return stall
 
-    def fail(self, status: int = 500, times: int | None = None, **match: Unpack[Match]) -> Failure:
-        failure = Failure(status, times, match)
+    def fail(
+        self, status: int = 500, times: int | None = None, *, code: str | None = None, **match: Unpack[Match]
+    ) -> Failure:
+        failure = Failure(status, code, times, match)
         self.failures = [*(each for each in self.failures if each.armed), failure]
         return failure
 

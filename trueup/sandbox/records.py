@@ -83,6 +83,8 @@ class Profile(NamedTuple):
     email: str | None = None
     name: str | None = None
     metadata: Metadata = ()
+    payment_method: str | None = None
+    test_clock: bool = False
 
 
 @dataclass(slots=True, eq=False)

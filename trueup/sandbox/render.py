@@ -115,15 +115,23 @@ def customer(record: Customer, livemode: bool) -> Json:
         "delinquent": False,
         "email": record.profile.email,
         "invoice_prefix": f"{record.position & 0xFFFFFFFF:08X}",
-        "invoice_settings": _nulls("custom_fields default_payment_method footer rendering_options"),
+        "invoice_settings": {
+            "default_payment_method": record.profile.payment_method,
+            **_nulls("custom_fields footer rendering_options"),
+        },
         "livemode": livemode,
         "metadata": dict(record.profile.metadata),
         "name": record.profile.name,
         "next_invoice_sequence": 1,
         "preferred_locales": [],
         "tax_exempt": "none",
-        **_nulls("address default_source description discount phone shipping test_clock"),
+        "test_clock": TEST_CLOCK if record.profile.test_clock else None,
+        **_nulls("address default_source description discount phone shipping"),
     }
+
+
+def test_clock(frozen_time: int) -> Json:
+    return {"id": TEST_CLOCK, "object": "test_helpers.test_clock", "frozen_time": frozen_time, "status": "ready"}
 
 
 def deleted_customer(record: Customer) -> Json:
@@ -237,12 +245,13 @@ def event(record: Event, livemode: bool, items_page: int) -> Json:
     }
 
 
-def thin_event(record: Event, livemode: bool) -> Json:
+def thin_event(record: Event, livemode: bool, context: str | None, names_snapshot: bool) -> Json:
     kind = type(record.snapshot).__name__.lower()
     return {
-        "id": record.id,
+        "id": f"evt_thin_{record.id.removeprefix('evt_')}",
         "object": "v2.core.event",
-        "context": None,
+        **({"snapshot_event": record.id} if names_snapshot else {}),
+        "context": context,
         "created": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
         "livemode": livemode,
         "reason": None,

@@ -119,7 +119,7 @@ class Sandbox:
             if not admitted:
                 raise errors.rate_limited()
             if failure := first_claim(faults.failures, request):
-                raise errors.for_status(failure.status)
+                raise errors.for_status(failure.status, failure.code)
             call = Call(account, faults, params, object_id)
             if http.method == "POST" and (once := http.headers.get("Idempotency-Key")):
                 answer = self._once(once, endpoint, call)
@@ -169,11 +169,10 @@ class Sandbox:
 
 
 def _route(method: str, path: str) -> tuple[str, str]:
-    """The endpoint's name, and the id in the path. Stripe always has it third: `/v1/customers/{id}`."""
-    parts = path.split("/")
-    object_id = ""
-    if len(parts) > 3:
-        object_id, parts[3] = parts[3], "{id}"
+    """The endpoint's name, and the id in the path. It follows the resource: `/v1/customers/{id}`."""
+    parts, object_id = path.split("/"), ""
+    if len(parts) > (at := 4 if path.startswith("/v1/test_helpers/") else 3):
+        object_id, parts[at] = parts[at], "{id}"
     return f"{method} {'/'.join(parts)}", object_id
 
 

@@ -37,6 +37,8 @@ class Webhooks:
         self.secret = secret
         self.url: str | None = None
         self.thin = False
+        self.thin_names_snapshot = True
+        self.context: str | None = None
         self.retry_delays: tuple[float, ...] = RETRY_DELAYS
         self.deliveries: list[Delivery] = []
         self.keep_deliveries = True
@@ -67,8 +69,9 @@ class Webhooks:
 
     def body(self, event: Event, thin: bool = False) -> bytes:
         if thin:
-            return render.encode(render.thin_event(event, self._livemode))
-        return render.encode(render.event(event, self._livemode, self._faults.items_page))
+            return render.encode(render.thin_event(event, self._livemode, self.context, self.thin_names_snapshot))
+        snapshot = render.event(event, self._livemode, self._faults.items_page)
+        return render.encode(snapshot | {"context": self.context} if self.context else snapshot)
 
     async def deliver(self, event: Event, thin: bool = False) -> int:
         """Signs afresh and posts once. Returns the status, or 0 if there was no answer."""
