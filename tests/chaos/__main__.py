@@ -1,4 +1,4 @@
-"""`make chaos`. See docs/reliability.md."""
+"""`make chaos`. See docs/contributing.md."""
 
 import shutil
 import signal

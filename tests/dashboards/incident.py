@@ -1,6 +1,7 @@
 """Staged incidents on a gateway and two workers, with what the dashboards and alerts must say in each.
 
-Each begins with a healthy installation of its own. Hours pass by moving times back in Postgres. Everything else happens as it would in production.
+Each begins with a healthy installation of its own. Hours pass by moving times back in Postgres.
+Everything else happens as it would in production.
 """
 
 import asyncio
