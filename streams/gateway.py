@@ -33,8 +33,7 @@ class Gateway:
         self._intake = intake
 
     def application(self) -> web.Application:
-        # aiohttp refuses a body that reaches its limit, and ours may be reached.
-        app = web.Application(client_max_size=MAX_BODY_BYTES + 1)
+        app = web.Application()
         app.router.add_post(PATH, self._handle)
         app.router.add_route("*", f"/{{other:(?!{PATH[1:]}$).*}}", _not_found)
         return app
@@ -69,17 +68,23 @@ class Gateway:
 
 
 async def _read_body(request: web.Request) -> bytes:
+    """`request.read` would hold an unfinished body twice over, and keep it after an error."""
+    parts: list[bytes] = []
+    size = 0
     try:
         # A length that is announced is refused without waiting for the body.
         if (request.content_length or 0) <= MAX_BODY_BYTES:
             # Most bodies have arrived already, and a timer for each would cost more than reading it.
             async with asyncio.timeout(None if request.content.is_eof() else _BODY_SECONDS):
-                if len(body := await request.read()) <= MAX_BODY_BYTES:
-                    return body
-    except web.HTTPRequestEntityTooLarge:
-        pass
+                while size <= MAX_BODY_BYTES:
+                    parts.append(await request.content.readany())
+                    if not parts[-1]:
+                        return b"".join(parts)
+                    size += len(parts[-1])
     except Exception:  # aiohttp raises many kinds for a broken body, and their text may quote it.
         raise _RefusedError(400, "malformed", "the body did not arrive whole") from None
+    finally:
+        parts.clear()
     raise _RefusedError(413, "too_large", "the body is over 1 MiB")
 
 

@@ -6,6 +6,7 @@ Stripe out; the connection that has kept us waiting longest, or that holds the m
 
 import asyncio
 import contextlib
+import gc
 import math
 import resource
 import time
@@ -21,6 +22,7 @@ from billing.errors import TrueupError
 
 _HEADER_SECONDS = 10
 _DRAIN_SECONDS = 5
+_UNWIND_SECONDS = 0.001
 _MOST_CONNECTIONS = 4096
 
 
@@ -34,15 +36,17 @@ class Limits:
         return _MOST_CONNECTIONS if files < 0 else min(_MOST_CONNECTIONS, int(files * self.share_of_files))
 
 
-# Together they hold 64 MB at most, and leave files for Postgres, Kafka and Stripe.
-WEBHOOKS = Limits(1 / 2, 48_000_000)
-ADMIN = Limits(1 / 16, 4_000_000)
+# They leave files for Postgres, Kafka and Stripe. A byte held costs up to three, with aiohttp's copies and what has
+# been cut off but not yet freed, so together they take under 64 MB.
+WEBHOOKS = Limits(1 / 2, 16_000_000)
+ADMIN = Limits(1 / 16, 1_000_000)
 
 
 class _Port:
     def __init__(self, limits: Limits) -> None:
         self.lines: dict[_Line, None] = {}  # Whose last answer, or else whose start, is longest ago comes first.
         self.bytes_held = 0
+        self._bytes_abandoned = 0
         self._most_lines = limits.connections()
         self._most_bytes = limits.bytes_held
 
@@ -51,6 +55,13 @@ class _Port:
             line.cut("connections")
         while self.bytes_held > self._most_bytes:
             max(self.lines, key=lambda line: (line.bytes_held > 0 and line.is_awaited(), line.bytes_held)).cut("bytes")
+
+    def abandon(self, count: int) -> None:
+        """aiohttp leaves a broken request in a cycle of references, and the collector counts objects, not bytes."""
+        self._bytes_abandoned += count
+        if self._bytes_abandoned > self._most_bytes / 2:
+            self._bytes_abandoned = 0
+            asyncio.get_running_loop().call_later(_UNWIND_SECONDS, gc.collect)
 
     async def watch(self) -> None:
         while True:
@@ -65,6 +76,7 @@ class _Line(asyncio.Protocol):
     def __init__(self, port: _Port, http: asyncio.Protocol) -> None:
         self.bytes_held = 0
         self.headers_due = time.monotonic() + _HEADER_SECONDS
+        self._arrived: list[bytes] = []
         self._request: web.Request | None = None
         self._port = port
         self._http = http
@@ -85,8 +97,13 @@ class _Line(asyncio.Protocol):
 
     def cut(self, limit: str) -> None:
         metrics.connections_dropped.labels(limit).inc()
-        self._leave()
+        self._end()
         self._transport.abort()
+
+    def _end(self) -> None:
+        self._port.abandon(self.bytes_held - sum(map(len, self._arrived)))
+        self._arrived.clear()
+        self._leave()
 
     def _leave(self) -> None:
         self._port.lines.pop(self, None)
@@ -104,11 +121,20 @@ class _Line(asyncio.Protocol):
             self.headers_due = min(self.headers_due, time.monotonic() + _HEADER_SECONDS)
         self.bytes_held += len(data)
         self._port.bytes_held += len(data)
-        self._http.data_received(data)
+        # The loop reads every socket before aiohttp gets a turn to let go of anything. So until then the bytes wait
+        # here, where a cut frees them at once.
+        if not self._arrived:
+            asyncio.get_running_loop().call_soon(self._pass_on)
+        self._arrived.append(data)
         self._port.make_room()
 
+    def _pass_on(self) -> None:
+        if data := b"".join(self._arrived):
+            self._arrived.clear()
+            self._http.data_received(data)
+
     def connection_lost(self, exc: Exception | None) -> None:
-        self._leave()
+        self._end()
         self._request = None
         self._http.connection_lost(exc)
 

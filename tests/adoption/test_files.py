@@ -66,7 +66,8 @@ def test_it_reads_like_the_clean_file(read, form):
     ("line", "problem"),
     [
         ("w,sub_3,,", "is not a Stripe customer id"),
-        (",cus_3,,", "workspace_id must have 1 to 255 characters"),
+        (",cus_3,,", "it has no workspace_id"),
+        ("w" * 256 + ",cus_3,,", "workspace_id must have 1 to 255 characters"),
         ("w,cus_3,gold,", "plan 'gold' is not in the catalogue; use one of free, team"),
         ("w,,team,", "w is on team with no customer"),
         ("w,cus_3,team,2026-06-01T00:00:01Z", "is in the future"),

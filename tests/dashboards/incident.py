@@ -347,8 +347,9 @@ class Incident:
         """A gateway whose log cannot grow, and a stranger who sends no headers."""
         size = self.gateway.log.stat().st_size
         resource.prlimit(self.gateway.pid, resource.RLIMIT_FSIZE, (size, size))
-        for _ in range(4):
-            await self.stack.post(b"{}", {})
+        for number in range(4):  # Each is a line.
+            self.stack.account.create_customer(f"cus_stranger{number}")
+            self.stack.account.delete_customer(f"cus_stranger{number}")
         reader, writer = await asyncio.open_connection(HOST, urlsplit(self.gateway.webhook_url).port)
         with contextlib.closing(writer):
             assert await reader.read() == b""

@@ -62,18 +62,22 @@ async def webhooks_get_through(stack, count=3):
 
 
 @pytest.mark.parametrize("start", [HEAD, b"POST / HTTP/1.1\r\n"], ids=["bodies", "headers"])
-async def test_unfinished_requests_hold_a_bounded_amount(stack, strangers, start):
+@pytest.mark.parametrize(("at_once", "hang_up"), [(10, False), (500, False), (10, True)])
+async def test_unfinished_requests_hold_a_bounded_amount(stack, strangers, start, at_once, hang_up):
     await stack.add("w")
     gateway = await stack.start("gateway")
     await webhooks_get_through(stack)
     before = peak_megabytes(gateway.pid)
-    filling = b"".join(b"X-%03d: %b\r\n" % (number, b"x" * 7991) for number in range(125))
-    for _ in range(10):
-        await asyncio.gather(*(strangers(gateway.webhook_url, start + filling) for _ in range(50)))
+    data = start + b"".join(b"X-%03d: %b\r\n" % (number, b"x" * 7991) for number in range(125))
+    for _ in range(500 // at_once):
+        for _, writer in await asyncio.gather(*(strangers(gateway.webhook_url, data) for _ in range(at_once))):
+            if hang_up:
+                writer.close()
         await webhooks_get_through(stack)
-    await reaches(gateway, DROPPED, 440)
-    assert await gateway.metric(DROPPED, limit="bytes") > 0
-    assert peak_megabytes(gateway.pid) - before < 100
+    if not hang_up:
+        await reaches(gateway, DROPPED, 480)
+        assert await gateway.metric(DROPPED, limit="bytes") > 0
+    assert peak_megabytes(gateway.pid) - before < 64
 
 
 async def test_silent_connections_shut_nobody_out_and_are_ended(stack, strangers):

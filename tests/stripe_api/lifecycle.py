@@ -60,7 +60,8 @@ async def live_through(stack, key, base):
 
         async def has(plan, status, end=None):
             row = await stack.details("w")
-            return (row["effective_plan"], row["status"], end and row["period_end"].timestamp()) == (plan, status, end)
+            stored_end = end and row["period_end"] and row["period_end"].timestamp()
+            return (row["effective_plan"], row["status"], stored_end) == (plan, status, end)
 
         await pay_with("pm_card_visa")
         subscription = await api.subscriptions.create_async({"customer": customer.id, "items": [{"price": price.id}]})
