@@ -36,9 +36,9 @@ class Limits:
         return _MOST_CONNECTIONS if files < 0 else min(_MOST_CONNECTIONS, int(files * self.share_of_files))
 
 
-# They leave files for Postgres, Kafka and Stripe. A byte held costs up to three, with aiohttp's copies and what has
+# They leave files for Postgres, Kafka and Stripe. A byte held costs up to four, with aiohttp's copies and what has
 # been cut off but not yet freed, so together they take under 64 MB.
-WEBHOOKS = Limits(1 / 2, 16_000_000)
+WEBHOOKS = Limits(1 / 2, 12_000_000)
 ADMIN = Limits(1 / 16, 1_000_000)
 
 

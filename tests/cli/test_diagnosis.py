@@ -197,4 +197,4 @@ async def test_json_escapes_what_would_steer_a_terminal(stack):
     await stack.store(name, ("active", "price_team_monthly"))
     ran = await stack.cli("explain", name, "--json")
     assert ran.out.replace("\n", "").isprintable()
-    assert name in str(ran.json).encode("latin-1", "backslashreplace").decode("unicode_escape")
+    assert repr(name) in repr(ran.json)

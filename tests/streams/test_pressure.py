@@ -18,7 +18,13 @@ from trueup.local.service import environment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and /dev/full")
 
-HEAD = b"POST /webhooks/stripe HTTP/1.1\r\nHost: trueup\r\nContent-Length: 1000001\r\n\r\n"
+HEAD = b"POST /webhooks/stripe HTTP/1.1\r\nHost: trueup\r\nContent-Length: 1000001\r\n"
+FILLING = b"".join(b"X-%03d: %b\r\n" % (number, b"x" * 7991) for number in range(125))
+UNFINISHED = {
+    "body": HEAD + b"\r\n" + FILLING,
+    "headers": HEAD + FILLING,
+    "body after long headers": HEAD + FILLING + b"\r\n",
+}
 DROPPED = "trueup_connections_dropped_total"
 
 
@@ -61,14 +67,14 @@ async def webhooks_get_through(stack, count=3):
         assert set(await asyncio.gather(*map(stack.webhooks.deliver, events[at : at + 50]))) == {200}
 
 
-@pytest.mark.parametrize("start", [HEAD, b"POST / HTTP/1.1\r\n"], ids=["bodies", "headers"])
-@pytest.mark.parametrize(("at_once", "hang_up"), [(10, False), (500, False), (10, True)])
-async def test_unfinished_requests_hold_a_bounded_amount(stack, strangers, start, at_once, hang_up):
+@pytest.mark.parametrize("part", UNFINISHED)
+@pytest.mark.parametrize(("at_once", "hang_up"), [(500, False), (10, True)])
+async def test_unfinished_requests_hold_a_bounded_amount(stack, strangers, part, at_once, hang_up):
     await stack.add("w")
     gateway = await stack.start("gateway")
     await webhooks_get_through(stack)
     before = peak_megabytes(gateway.pid)
-    data = start + b"".join(b"X-%03d: %b\r\n" % (number, b"x" * 7991) for number in range(125))
+    data = UNFINISHED[part]
     for _ in range(500 // at_once):
         for _, writer in await asyncio.gather(*(strangers(gateway.webhook_url, data) for _ in range(at_once))):
             if hang_up:
