@@ -1,5 +1,6 @@
 """`make chaos`. See docs/contributing.md."""
 
+import logging
 import shutil
 import signal
 import statistics
@@ -43,6 +44,8 @@ def main(seeds, first_seed, events, faults, remove, time_takeover, keep):
     chosen = range(first_seed, first_seed + (seeds or (3 if time_takeover else 20)))
     logs = Path(tempfile.mkdtemp(prefix="trueup-chaos-"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The run's own consumer would report each failed attempt while the broker or its topic is away.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="trueup-") as data,
