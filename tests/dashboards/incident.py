@@ -325,7 +325,7 @@ class Incident:
             await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
             await admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1", name)
             await self.shows(dict.fromkeys(panels_of_figures(), NOTHING))
-            await self.alerts("MetricsAbsent")
+            await self.alerts("MetricsAbsent", "ProcessDown")
             errors = dict.fromkeys(("gateway", "worker-1", "worker-2"), Between(1))
             await self.shows({"Database errors in 5 minutes": errors})
         finally:
