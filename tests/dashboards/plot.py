@@ -1,4 +1,4 @@
-"""Draws docs/images/incident.png from the overview's own queries. Needs matplotlib; see docs/monitoring.md."""
+"""Draws docs/images/incident.png from the overview's own queries. Needs matplotlib; see docs/contributing.md."""
 
 import asyncio
 import time
