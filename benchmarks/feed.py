@@ -19,7 +19,6 @@ from trueup.local.stack import EXAMPLE_CATALOGUE
 
 _PROBE_PAUSE_SECONDS = 0.25
 _PROMISED_SECONDS = 5
-_IS_OUT = "SELECT bool_and(since IS NULL) FROM trueup.feed_backlog"
 _SENT = "SELECT coalesce((state -> 'sent_id')::bigint, 0) >= $1 FROM trueup.timers WHERE name = 'topic'"
 
 
@@ -44,7 +43,7 @@ async def measure(folder: Path, kafka: Kafka | None, size: int) -> Figures:
 
         async def is_out() -> bool:
             newest = await sql.fetchval("SELECT trueup.newest_change()")
-            return newest >= size and bool(await sql.fetchval(_IS_OUT)) and bool(await sql.fetchval(_SENT, newest))
+            return newest >= size and await system.feed_is_out() and bool(await sql.fetchval(_SENT, newest))
 
         began = time.perf_counter()
         await sql.execute("SELECT trueup.announce('')")

@@ -72,6 +72,9 @@ class Trueup(System):
     async def has_scanned(self) -> bool:
         return bool(await self.sql.fetchval("SELECT succeeded_at FROM trueup.timers WHERE name = 'scan'"))
 
+    async def feed_is_out(self) -> bool:
+        return bool(await self.sql.fetchval("SELECT bool_and(since IS NULL) FROM trueup.feed_backlog"))
+
     async def is_idle(self) -> bool:
         # The order makes it an index scan whatever the statistics say, so that polling takes little of the cores.
         query = """

@@ -214,6 +214,8 @@ async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
 async def _quiet_scan_bytes(system: Trueup) -> int:
     """All WAL that the server writes meanwhile. It follows a checkpoint, so each page touched is written whole."""
     sql = system.sql
+    # The first scan dated every workspace, and the feed's rows about that are not this scan's doing.
+    await system.until(system.feed_is_out, "the feed", every=0.25, timeout=120 + system.customers / 500)
     await sql.execute("VACUUM")
     await sql.execute("CHECKPOINT")
     before = await sql.fetchval("SELECT pg_current_wal_insert_lsn()")
