@@ -102,14 +102,14 @@ class Prometheus(Child):
 
             await _until_none(difference)
 
-    async def alerts(self, *names, maybe=()):
+    async def alerts(self, *names):
         """Wait until the conditions of these alerts hold, and no other's. Most then wait minutes more to fire."""
 
         async def difference():
             # Groups of rules take turns, so one look could catch a state on its way to another.
             for expr in ("ALERTS", "ALERTS offset 2s"):
                 active = {series["metric"]["alertname"].removeprefix("Trueup") for series in await self.query(expr)}
-                if active - set(maybe) != set(names):
+                if active != set(names):
                     return f"the active alerts are {sorted(active)}, not {sorted(names)}"
             return None
 
