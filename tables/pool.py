@@ -43,6 +43,7 @@ class Pool:
         self._address = read_address(settings.require("database_url"))
         self._size = settings.pool_size
         self._closing: set[asyncio.Task[None]] = set()
+        self._closed_at = -math.inf  # Monotonic time at which the last of those ended.
         # Only for a choice of hosts. PgBouncer would go on reporting a standby after its promotion.
         self._target: Any = "read-write" if must_write and self._address.has_choice else None
 
@@ -72,9 +73,13 @@ class Pool:
     def _busy(self) -> int:
         return self._pool.get_size() - self._pool.get_idle_size() + len(self._closing)
 
+    def _stalled_since(self, moment: float) -> bool:
+        """A caller that queued behind a stall may get its place too late to connect. The stall is still the cause."""
+        return bool(self._closing) or self._closed_at > moment or self._busy() == self._size
+
     @contextlib.asynccontextmanager
     async def connection(self, timeout: float | None) -> AsyncIterator[Connection]:
-        connection = None
+        connection, began = None, time.monotonic()
         try:
             async with asyncio.timeout(timeout):
                 try:
@@ -100,7 +105,7 @@ class Pool:
                 await self._pool.expire_connections()
             elif isinstance(error, asyncpg.DiskFullError):
                 self.ran_out_at = time.monotonic()
-            elif isinstance(error, TimeoutError) and (connection or self._closing or self._busy() == self._size):
+            elif isinstance(error, TimeoutError) and (connection or self._stalled_since(began)):
                 raise DatabaseUnavailableError(
                     f"Postgres did not finish a statement in {timeout} s, so it was cancelled. Look in "
                     "pg_stat_activity for a lock, a missing synchronous standby or overload."
@@ -112,6 +117,7 @@ class Pool:
             # This cancels the statement, waits for the server to hang up, and only then frees the place in the pool.
             with contextlib.suppress(*_DRIVER_ERRORS):
                 await connection.close()
+            self._closed_at = time.monotonic()
 
         task = asyncio.create_task(close())
         self._closing.add(task)

@@ -168,6 +168,20 @@ async def test_a_statement_that_is_given_up_on_is_cancelled_and_called_by_its_na
     assert ran.err.startswith("Error: Postgres: canceling statement due to statement timeout.")
 
 
+async def test_a_caller_that_queued_behind_a_stall_and_is_still_connecting_names_the_stall(stack):
+    async with Database(Settings(DATABASE_URL=stack.url, TRUEUP_POOL_SIZE=2), service=True) as db:
+        async with db.pool.connection(60), db.pool.connection(60):
+            pass
+        await stack.root.execute("BEGIN; LOCK pg_db_role_setting")  # Every new connection reads it.
+        calls = [db.fetch("SELECT pg_sleep(600)", (), timeout) for timeout in (1, 1, 2)]
+        for error in await asyncio.gather(*calls, return_exceptions=True):
+            assert "did not finish a statement" in str(error)
+        await until(lambda: not db.pool._closing)
+        with pytest.raises(DatabaseUnavailableError, match="Cannot reach Postgres: no answer in time"):
+            await db.fetch("SELECT 1", (), timeout=0.2)
+        await stack.root.execute("ROLLBACK")
+
+
 async def test_after_a_failover_it_is_not_ready_and_then_finds_the_new_primary(stack, tmp_path):
     old, new = stack.postgres, Postgres(tmp_path / "new")
     await asyncio.to_thread(old.stop)
