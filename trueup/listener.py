@@ -10,7 +10,7 @@ import gc
 import math
 import resource
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -22,7 +22,7 @@ from billing.errors import TrueupError
 
 _HEADER_SECONDS = 10
 _DRAIN_SECONDS = 5
-_UNWIND_SECONDS = 0.001
+_UNWIND_TURNS = 10  # Of the loop. aiohttp takes about five to let go of a broken request.
 _MOST_CONNECTIONS = 4096
 
 
@@ -47,6 +47,7 @@ class _Port:
         self.lines: dict[_Line, None] = {}  # Whose last answer, or else whose start, is longest ago comes first.
         self.bytes_held = 0
         self._bytes_abandoned = 0
+        self._freeing: asyncio.Task[None] | None = None
         self._most_lines = limits.connections()
         self._most_bytes = limits.bytes_held
 
@@ -57,11 +58,24 @@ class _Port:
             max(self.lines, key=lambda line: (line.bytes_held > 0 and line.is_awaited(), line.bytes_held)).cut("bytes")
 
     def abandon(self, count: int) -> None:
-        """aiohttp leaves a broken request in a cycle of references, and the collector counts objects, not bytes."""
         self._bytes_abandoned += count
-        if self._bytes_abandoned > self._most_bytes / 2:
+        if self._bytes_abandoned > self._most_bytes / 2 and (not self._freeing or self._freeing.done()):
+            self._freeing = asyncio.create_task(self._free())
+
+    async def _free(self) -> None:
+        """aiohttp leaves a broken request in a cycle of references, and the collector counts objects, not bytes."""
+        while self._bytes_abandoned > self._most_bytes / 2:
             self._bytes_abandoned = 0
-            asyncio.get_running_loop().call_later(_UNWIND_SECONDS, gc.collect)
+            for _ in range(_UNWIND_TURNS):
+                await asyncio.sleep(0)
+            gc.collect()
+
+    def when_freed(self, pass_on: Callable[[], None]) -> None:
+        """Each turn of the loop could otherwise give aiohttp the whole limit again, while it still has the last."""
+        if self._freeing and not self._freeing.done():
+            self._freeing.add_done_callback(lambda _: self.when_freed(pass_on))
+        else:
+            pass_on()
 
     async def watch(self) -> None:
         while True:
@@ -124,7 +138,7 @@ class _Line(asyncio.Protocol):
         # The loop reads every socket before aiohttp gets a turn to let go of anything. So until then the bytes wait
         # here, where a cut frees them at once.
         if not self._arrived:
-            asyncio.get_running_loop().call_soon(self._pass_on)
+            asyncio.get_running_loop().call_soon(self._port.when_freed, self._pass_on)
         self._arrived.append(data)
         self._port.make_room()
 

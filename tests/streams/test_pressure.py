@@ -6,13 +6,16 @@ import json
 import os
 import resource
 import sys
+import tracemalloc
 from urllib.parse import urlsplit
 
 import pytest
 
 from benchmarks.machine import peak_megabytes
-from tests.harness import reaches
-from trueup.local.ports import HOST
+from streams.gateway import Gateway
+from tests.harness import reaches, until
+from trueup.listener import WEBHOOKS, listen
+from trueup.local.ports import HOST, free_port
 from trueup.local.process import Child
 from trueup.local.service import environment
 
@@ -84,6 +87,26 @@ async def test_unfinished_requests_hold_a_bounded_amount(stack, strangers, part,
         await reaches(gateway, DROPPED, 480)
         assert await gateway.metric(DROPPED, limit="bytes") > 0
     assert peak_megabytes(gateway.pid) - before < 64
+
+
+async def test_a_flood_that_fills_the_limit_at_every_turn_of_the_loop_is_bounded_too(strangers):
+    """The worst pace, which another process hits only by chance. So the port is in this loop."""
+    port, data = free_port(), HEAD + FILLING[:56_000] + b"\r\n"
+    each_turn = WEBHOOKS.bytes_held // len(data)
+    async with listen(Gateway(None, None).application(), HOST, port, "TRUEUP_PORT", WEBHOOKS):
+        turns = [[await strangers(f"http://{HOST}:{port}") for _ in range(each_turn)] for _ in range(6)]
+        readers = [reader for turn in turns for reader, _ in turn]
+        tracemalloc.start()
+        try:
+            for turn in turns:
+                for _, writer in turn:
+                    writer.write(data)
+                await asyncio.sleep(0)
+            await until(lambda: sum(not (each.at_eof() or each.exception()) for each in readers) <= each_turn)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert WEBHOOKS.bytes_held < peak < 64_000_000
 
 
 async def test_silent_connections_shut_nobody_out_and_are_ended(stack, strangers):
