@@ -10,25 +10,6 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT set_config('trueup.may_be_suspended', 'on', true) = 'on';
 $$;
 
--- As entitlement() gives it, without working out the other columns.
-CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    id text COLLATE "default" := workspace;
-    limits jsonb;
-BEGIN
-    SELECT c.limits INTO limits FROM trueup.if_plain(id) AS c WHERE per_seat = '{}';
-    IF NOT FOUND THEN
-        SELECT s.limits INTO limits FROM trueup.standing AS s WHERE workspace_id = (SELECT trueup.known_as(id));
-        PERFORM trueup.check_catalogue(NULL) WHERE limits IS NULL;
-    END IF;
-    IF (limits ? resource) IS NOT TRUE THEN
-        RAISE EXCEPTION 'the plan catalogue has no resource %', quote_nullable(resource)
-            USING ERRCODE = 'invalid_parameter_value', HINT = trueup.it_has(limits);
-    END IF;
-    RETURN limits ->> resource;
-END $$;
-
 -- Takes the workspace's row in trueup.guards until commit, and returns the limit. Writing that row, unlike locking it,
 -- also stops a REPEATABLE READ transaction whose snapshot is older than a rival's commit.
 CREATE OR REPLACE FUNCTION trueup.take_limit(workspace text, resource text, even_unlimited boolean) RETURNS bigint

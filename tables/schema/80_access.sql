@@ -6,9 +6,10 @@ CREATE OR REPLACE FUNCTION trueup.rights() RETURNS TABLE (profile text, privileg
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
-            ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage,changes,newest_change}'::text[],
+            ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage,balance,usage_windows,
+                changes,newest_change}'::text[],
                 '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
-            ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume}', '{}'),
+            ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume,settle}', '{}'),
             ('migrations', '{enforce_limit,stop_enforcing_limit,suspend_limits,
                 check_enforceable,cannot_enforce,column_type,check_pool,write_count,add_triggers,by_statement,by_row,
                 take_limit,counted_by_all,as_count,refuse_growth,owner,
@@ -107,6 +108,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM pg_proc
     WHERE pronamespace IN ('trueup'::regnamespace, 'trueup_limits'::regnamespace)
         AND has_function_privilege('public', oid, 'EXECUTE')
+        AND proname <> 'for_views' -- Open on purpose: see 21_entitlements.sql.
     UNION ALL
     SELECT
         format('trueup may not count for guards that belong to role %s, so `usage` and pools fail', proowner::regrole),
