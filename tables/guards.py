@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
-from tables.database import Session
+from tables.database import Database, Session
+
+_OLD_GUARDS = (
+    "Guards of the last release are slow in bulk, give `usage` no count, and can be lifted by any role that may "
+    "insert. To renew them, run this as their owner:"
+)
 
 
 @dataclass(frozen=True)
@@ -27,3 +32,9 @@ async def broken(db: Session) -> list[BrokenGuard]:
 async def renewals(db: Session) -> list[str]:
     """A statement for each guard that the last release made."""
     return await db.values(str, "guard_renewals")
+
+
+async def examine(db: Database) -> tuple[list[str], list[str]]:
+    """For `trueup doctor`: what fails the check, and what is only worth a warning."""
+    outdated = await renewals(db)
+    return list(map(str, await broken(db))), [_OLD_GUARDS, *outdated] if outdated else []

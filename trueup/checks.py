@@ -19,10 +19,6 @@ from tables.database import Database
 
 _SKEW_SECONDS = 30
 _PAYERS_TRIED = 3
-_OLD_GUARDS = (
-    "Guards of the last release are slow in bulk, give `usage` no count, and can be lifted by any role that may "
-    "insert. To renew them, run this as their owner:"
-)
 
 
 @dataclass(frozen=True)
@@ -123,11 +119,9 @@ class _Examination:
         return "Every role has its profile's rights, and PUBLIC can execute nothing."
 
     async def _check_guards(self) -> str:
-        problems = list(map(str, await guards.broken(self._db)))
-        if renewals := await guards.renewals(self._db):
-            renewals.insert(0, _OLD_GUARDS)
-        if problems or renewals:
-            raise (TrueupError if problems else _DoubtError)("\n".join(problems + renewals))
+        problems, doubts = await guards.examine(self._db)
+        if problems or doubts:
+            raise (TrueupError if problems else _DoubtError)("\n".join(problems + doubts))
         return f"All {await guards.count(self._db)} hold their limits."
 
     async def _check_catalogue(self) -> str:
