@@ -50,16 +50,14 @@ BUY = """
 _GIVE = """
     SELECT count(trueup.grant_plan(workspace_id, 'business', 'a partner', now() + interval '30 days')),
            count(trueup.adjust(workspace_id, '{"members": 400}', 'a contract', now() + interval '1 day'))
-    FROM trueup.entitlements WHERE workspace_id LIKE '%0' AND (workspace_id LIKE '%000') = $1
+    FROM trueup.workspaces WHERE workspace_id LIKE '%0'
 """
 
 
 async def give(sql: asyncpg.Connection) -> None:
     """After BUY, and then the catalogue."""
-    # A few first: tables that Postgres last saw empty would be read whole for each of the others.
-    for the_few in (True, False):
-        await sql.execute(_GIVE, the_few)
-        await sql.execute("VACUUM ANALYZE")
+    await sql.execute(_GIVE)
+    await sql.execute("VACUUM ANALYZE")
     got = await sql.fetchval(
         "SELECT limits @> '{\"members\": 400, \"projects\": 130}' FROM trueup.entitlement('workspace_0')"
     )

@@ -34,9 +34,7 @@ _CALLS = {
 _FILL = """
     CREATE TABLE bare (workspace_id text PRIMARY KEY, n bigint NOT NULL DEFAULT 0) WITH (fillfactor = 70);
     INSERT INTO bare SELECT workspace_id FROM trueup.workspaces;
-    INSERT INTO trueup.counters
-    SELECT workspace_id, 'api_calls', 0, starts, ends
-    FROM trueup.workspaces, trueup.allowance('workspace_1', 'api_calls');
+    SELECT count(trueup.consume(workspace_id, 'api_calls', 0)) FROM trueup.workspaces;
 """
 
 

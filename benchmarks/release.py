@@ -1,4 +1,4 @@
-"""The last release, installed from git into an environment of its own, for upgrades to start from."""
+"""A release, installed from git into an environment of its own, for upgrades to start from."""
 
 import subprocess
 import sys
@@ -9,6 +9,7 @@ from trueup.local.process import run
 
 COMMIT = "296f539"
 SCHEMA_VERSION = 9
+LATEST_COMMIT = "c9d6027"  # Schema version 15.
 
 _ROOT = Path(__file__).parents[1]
 
@@ -19,25 +20,25 @@ def is_in_history() -> bool:
     return (_ROOT / ".git").exists() and subprocess.call(command, stderr=subprocess.DEVNULL) == 0
 
 
-def python() -> Path:
+def python(commit: str = COMMIT) -> Path:
     """The interpreter that has the release, with the versions that it pinned."""
 
     def fill(folder: Path, lock: int) -> None:
-        print(f"Installing trueup {COMMIT} into {folder} (first use only)", file=sys.stderr)
+        print(f"Installing trueup {commit} into {folder} (first use only)", file=sys.stderr)
         source, env = folder / "source", folder / "env"
         source.mkdir()
         for command in (
-            ("git", "-C", _ROOT, "archive", "--output", folder / "source.tar", COMMIT),
+            ("git", "-C", _ROOT, "archive", "--output", folder / "source.tar", commit),
             ("tar", "-xf", folder / "source.tar", "-C", source),
             (sys.executable, "-m", "venv", env),
             (env / "bin/python", "-m", "pip", "install", "-c", source / "constraints.txt", source),
         ):
             run(
-                f"Installing trueup {COMMIT}",
+                f"Installing trueup {commit}",
                 command,
                 log=folder / "log",
                 next_step="It needs a clone with the whole history: git fetch --unshallow.",
                 pass_fds=[lock],
             )
 
-    return cache.entry(f"release-{COMMIT}-{sys.implementation.cache_tag}", fill) / "env/bin/python"
+    return cache.entry(f"release-{commit}-{sys.implementation.cache_tag}", fill) / "env/bin/python"

@@ -66,6 +66,7 @@ class Subscription(Listed):
     cancel_at_period_end: bool | None = None
     billing_cycle_anchor: _Count | None = None
     trial_end: _Count | None = None
+    test_clock: Any = None
 
     def stored(self) -> Stored:
         """The same state always gives the same value: the account scan compares these for equality."""
@@ -85,7 +86,8 @@ class Subscription(Listed):
     def dates(self) -> Dates:
         """Stored apart from the rest, because they move at each renewal and decide no plan."""
         periods = {item.price.id: item.period() for item in self.items.data}
-        return _known(anchor=self.billing_cycle_anchor, trial_end=self.trial_end, periods=periods)
+        on_clock = True if self.test_clock else None
+        return _known(anchor=self.billing_cycle_anchor, trial_end=self.trial_end, periods=periods, test_clock=on_clock)
 
 
 class Unreadable(Listed):
@@ -113,7 +115,10 @@ class ListedEvent(Listed, extra="allow"):
 
 def worth_storing(subscriptions: Iterable[Subscription]) -> list[Subscription]:
     newest_first = sorted(subscriptions, key=lambda s: (-s.created, s.id))
-    ended = [s for s in newest_first if s.status in ENDED][:_ENDED_KEPT]
+    # Attempts that were never paid do not push out a subscription that was.
+    ranked = sorted((s for s in newest_first if s.status in ENDED), key=lambda s: s.status != "canceled")
+    kept = {s.id for s in ranked[:_ENDED_KEPT]}
+    ended = [s for s in newest_first if s.id in kept]
     return [*(s for s in newest_first if s.status not in ENDED), *ended]
 
 

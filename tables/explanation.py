@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from billing.catalogue import Quota
 from billing.subscriptions import Stored
 from tables import reports
 from tables.database import Session
@@ -19,10 +20,6 @@ class Details:
     request_id: str | None
     plan: str | None
     seats: int | None
-    override_plan: str | None
-    override_seats: int | None
-    override_reason: str | None
-    override_until: datetime | None
     due_at: datetime | None
     cause: str | None
     lease_until: datetime | None
@@ -35,12 +32,27 @@ class Details:
 
 
 @dataclass(frozen=True)
+class Source:
+    """Something that gives the workspace a plan, and what it comes to."""
+
+    kind: str  # override, stripe, trial, granted, or none for the first plan.
+    plan: str
+    seats: int | None
+    states: list[str]  # The `when` tables that apply.
+    began: datetime | None
+    limits: dict[str, int | None]
+    allowances: dict[str, Quota]
+    features: dict[str, Any]
+    addons: dict[str, int]
+    adjusted: dict[str, int] | None  # The layer of each adjustment that applies.
+
+
+@dataclass(frozen=True)
 class Standing(EntitlementDetails):
     """With the steps that the resolution took."""
 
-    source: str  # Of the plan: override, stripe, trial, granted or none.
-    states: list[str]  # The `when` tables that apply.
-    adjusted: dict[str, Any]
+    source: str  # The kind of the first of the sources, which gives the plan.
+    sources: list[Source]
     quota_stops: dict[str, int | None]
 
 
@@ -50,13 +62,19 @@ class Act:
     reason: str
     role: str
     at: datetime
+    layer: int
 
 
 @dataclass(frozen=True)
 class Grant(Act):
     plan: str
     is_trial: bool
+    is_override: bool
     seats: int | None
+
+    @property
+    def kind(self) -> str:
+        return "override" if self.is_override else "trial" if self.is_trial else "granted"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from billing.errors import TrueupError
 from tables import preview
 from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session, Transaction
 from tables.installation import NO_CATALOGUE
-from tables.preview import Group, Preview, Use
+from tables.preview import Count, Group, Preview, Use
 
 PATIENCE_SECONDS = 60
 
@@ -65,28 +65,40 @@ async def _prepare(transaction: Transaction, new: Catalogue) -> Preview:
     if (old := await current(transaction)) is None:
         await _store(transaction, new)
         return preview.first(new)
-    before, line = await _groups(transaction), await lapse_line(transaction)
+    before, line = await transaction.rows(Group, "workspace_groups"), await lapse_line(transaction)
+    rescheduled = _rescheduled(old, new)
+    had_used = await transaction.rows(Count, "running_counts", rescheduled) if rescheduled else []
     await _store(transaction, new)
     lapsing = await transaction.value(int, "lapsed_since", line) if new.freshness < old.freshness else 0
     # Deriving every row again is the slow part, and a change of values alone does not need it.
     if _matching(old) != _matching(new):
         await transaction.script(SQL["prepare_moves"])
-    after, uses = await _groups(transaction), await transaction.rows(Use, "names_in_use")
-    return preview.compare(old, new, before, after, lapsing, uses)
+    after, uses = await transaction.rows(Group, "workspace_groups"), await transaction.rows(Use, "names_in_use")
+    seen = preview.compare(old, new, before, after, lapsing, uses)
+    if had_used:
+        seen.refills = preview.refills(had_used, await transaction.rows(Count, "running_counts", rescheduled))
+    return seen
 
 
 async def _store(transaction: Transaction, catalogue: Catalogue) -> None:
     await transaction.run("store_catalogue", catalogue.to_json().decode())
 
 
-async def _groups(transaction: Transaction) -> list[Group]:
-    """A payer who has lapsed is judged by what the next sync will give back."""
-    await transaction.script(SQL["pretend_all_fresh"])
-    groups = await transaction.rows(Group, "workspace_groups")
-    await transaction.script(SQL["stop_pretending"])
-    return groups
-
-
 def _matching(catalogue: Catalogue) -> object:
     plans = [(p.name, p.prices, p.products, p.statuses, p.grace) for p in catalogue.plans]
     return catalogue.ignored, plans, [(a.name, a.prices, a.products, a.plans) for a in catalogue.addons]
+
+
+def _rescheduled(old: Catalogue, new: Catalogue) -> list[str]:
+    """The quotas for which some workspace may come to have another kind of window."""
+
+    def kinds(catalogue: Catalogue, quota: str) -> dict[str, str]:
+        named = {place: values.quotas[quota].resets for place, values in catalogue.layers() if quota in values.quotas}
+        return {"": catalogue.quotas[quota].resets} | {place: resets for place, resets in named.items() if resets}
+
+    plans_change = _matching(old) != _matching(new)
+    return [
+        quota
+        for quota in old.quotas.keys() & new.quotas.keys()
+        if kinds(old, quota) != kinds(new, quota) or (plans_change and len(kinds(new, quota)) > 1)
+    ]

@@ -21,6 +21,7 @@ class Preview:
     changes: list[str] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
     losses: dict[str, int] = field(default_factory=dict)  # How many workspaces get less of each name, free ones too.
+    refills: dict[str, int] = field(default_factory=dict)  # How many get back what they have used of each quota.
     harms: list[str] = field(default_factory=list)  # Each of these needs `force`.
     blockers: list[str] = field(default_factory=list)  # Not even `force` passes these.
     applied: bool = False
@@ -28,8 +29,30 @@ class Preview:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    included: int | None
+    stop_at: int | None
+    days: float  # The length of its window.
+
+    def is_less_than(self, had: "Allowance") -> bool:
+        """In a window, or over time: the same amount for a longer window is less."""
+        longer_by = max(self.days / had.days, 1)
+        return any(
+            has is not None and (was is None or has < was * longer_by)
+            for was, has in ((had.included, self.included), (had.stop_at, self.stop_at))
+        )
+
+
+@dataclass(frozen=True)
+class Count:
+    workspace_id: str
+    quota: str
+    used: int
+
+
+@dataclass(frozen=True)
 class Group:
-    """Workspaces that a catalogue treats alike, as trueup.standing shows them."""
+    """Workspaces that a catalogue treats alike, and what they get."""
 
     key: str  # Stands for what they have stored, which is the same under both catalogues.
     count: int
@@ -39,8 +62,8 @@ class Group:
     effective_plan: str
     named_plans: list[str]  # By running grants, trials and adjustments.
     addons: dict[str, int]
-    values: dict[str, Any]
-    quota_stops: dict[str, int | None]
+    values: dict[str, Any]  # Limits and features.
+    quotas: dict[str, Allowance]
 
 
 @dataclass(frozen=True)
@@ -82,12 +105,18 @@ def compare(
     if lapsing:
         harms.append(f"{count(lapsing, 'paying ')} would lapse at once under the shorter freshness")
     return Preview(
-        list(changes(old, new, users)),
-        [Move(*plans, n) for plans, n in moves.most_common()],
-        dict(sorted(losses.items())),
-        harms,
-        list(_blockers(old, new, uses)),
+        changes=list(changes(old, new, users)),
+        moves=[Move(*plans, n) for plans, n in moves.most_common()],
+        losses=dict(sorted(losses.items())),
+        harms=harms,
+        blockers=list(_blockers(old, new, uses)),
     )
+
+
+def refills(before: Sequence[Count], after: Sequence[Count]) -> dict[str, int]:
+    used = {(each.workspace_id, each.quota): each.used for each in after}
+    refilled = Counter(each.quota for each in before if used.get((each.workspace_id, each.quota), 0) < each.used)
+    return dict(sorted(refilled.items()))
 
 
 def _users(groups: Sequence[Group]) -> Counter[str]:
@@ -96,9 +125,8 @@ def _users(groups: Sequence[Group]) -> Counter[str]:
     for group in groups:
         things = {f"plan {name}" for name in (group.synced_plan, group.effective_plan, *group.named_plans)}
         things |= {f"add-on {name}" for name in group.addons}
-        for name, value in group.values.items():
-            if value is None or value:
-                things.add(f"{'quota' if name in group.quota_stops else 'feature'} {name}")
+        things |= {f"feature {name}" for name, value in group.values.items() if value is None or value}
+        things |= {f"quota {name}" for name, allowance in group.quotas.items() if allowance.included != 0}
         users.update(dict.fromkeys(things, group.count))
     return users
 
@@ -126,10 +154,8 @@ def _falls(was: Group, now: Group, old: Catalogue, new: Catalogue) -> bool:
 
 
 def _lost(was: Group, now: Group) -> Iterator[str]:
-    for name in was.values.keys() & now.values.keys():
-        stops_sooner = _is_less(was.quota_stops.get(name, 0), now.quota_stops.get(name))
-        if stops_sooner or _is_less(was.values[name], now.values[name]):
-            yield name
+    yield from (name for name, had in was.values.items() if name in now.values and _is_less(had, now.values[name]))
+    yield from (name for name, had in was.quotas.items() if name in now.quotas and now.quotas[name].is_less_than(had))
 
 
 def _is_less(had: Any, has: Any) -> bool:

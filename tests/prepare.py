@@ -1,9 +1,10 @@
-"""Fetches the servers and the last release before pytest starts, which would hide the progress of a first download."""
+"""Fetches the servers and the releases before pytest starts, which would hide the progress of a first download."""
 
 from benchmarks import release
 from trueup.local.stack import local_servers
 
 if release.is_in_history():
     release.python()
+    release.python(release.LATEST_COMMIT)
 with local_servers(None, kafka=True):
     pass

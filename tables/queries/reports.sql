@@ -7,7 +7,7 @@ SELECT trueup.current_figures() || trueup.current_totals();
 -- name: overview
 SELECT now() AS now, c.livemode, b.outage_since,
        ARRAY(SELECT name FROM trueup.timers WHERE succeeded_at IS NOT NULL) AS timers_run,
-       (SELECT reason FROM trueup.extensions WHERE c.extended_until > now() ORDER BY id DESC LIMIT 1) AS extension_reason
+       (SELECT CASE WHEN extended_until > now() THEN reason END FROM trueup.extensions ORDER BY id DESC LIMIT 1) AS extension_reason
 FROM trueup.config AS c, trueup.budget AS b;
 
 -- name: workers
@@ -24,10 +24,10 @@ SELECT price_id FROM (
 ORDER BY 1;
 
 -- name: hidden_purchases
-SELECT workspace_id, override_plan, synced_plan
-FROM trueup.choices AS c
-WHERE is_now AND override_plan IS NOT NULL AND source = 'override'
-    AND (SELECT rank FROM trueup.plans WHERE name = synced_plan) > (SELECT rank FROM trueup.plans WHERE name = override_plan)
+SELECT workspace_id, effective_plan AS override_plan, synced_plan
+FROM (SELECT DISTINCT workspace_id FROM trueup.grants WHERE is_override) AS overridden, trueup.entitlement(workspace_id) AS e (id)
+WHERE reason = 'override'
+    AND (SELECT rank FROM trueup.plans WHERE name = synced_plan) > (SELECT rank FROM trueup.plans WHERE name = effective_plan)
 ORDER BY 1;
 
 -- name: double_payers
@@ -58,17 +58,17 @@ SELECT * FROM trueup.entitlement($1::text);
 SELECT * FROM trueup.entitlement_details($1::text);
 
 -- name: standing_at
-SELECT * FROM trueup.standing_at($1, $2);
+SELECT r.*, source, quota_stops, to_jsonb((resolved).sources) AS sources
+FROM trueup.standing_at($1, $2), jsonb_populate_record(NULL::trueup.entitlement_details, to_jsonb(resolved)) AS r;
 
 -- name: grants
-SELECT * FROM trueup.grants WHERE workspace_id = $1 ORDER BY at, plan;
+SELECT * FROM trueup.grants WHERE workspace_id = $1 ORDER BY at, plan, layer;
 
 -- name: adjustments
-SELECT * FROM trueup.adjustments WHERE workspace_id = $1 ORDER BY name;
+SELECT * FROM trueup.adjustments WHERE workspace_id = $1 ORDER BY name, layer;
 
 -- name: workspace_details
-SELECT subscriptions, request_id, plan, seats, override_plan, override_seats, override_reason, override_until,
-       due_at, cause, lease_until, failures, failures >= trueup.stuck_after() AS stuck,
+SELECT subscriptions, request_id, plan, seats, due_at, cause, lease_until, failures, failures >= trueup.stuck_after() AS stuck,
        failed_at, error_kind, error, error_request_id
 FROM trueup.workspaces WHERE workspace_id = $1;
 

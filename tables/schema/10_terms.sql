@@ -12,7 +12,10 @@ LANGUAGE sql IMMUTABLE RETURN status = ANY ({{ENDED}});
 CREATE OR REPLACE FUNCTION trueup.is_customer_id(id text) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN coalesce(id ~ ('^' || {{CUSTOMER_ID}} || '$'), false);
 
--- The id under which the resolution has a workspace: its own, or the empty one if trueup has never heard of it.
+-- The time that plans and quotas go by.
+CREATE OR REPLACE FUNCTION trueup.clock() RETURNS timestamptz LANGUAGE sql STABLE RETURN statement_timestamp();
+
+-- A workspace's id, or the empty one if trueup has never heard of it.
 CREATE OR REPLACE FUNCTION trueup.known_as(workspace text) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((SELECT workspace_id FROM trueup.workspaces WHERE workspace_id = workspace COLLATE "default"), '');
@@ -24,6 +27,13 @@ LANGUAGE sql STABLE RETURN nullif(plan, (SELECT base_plan FROM trueup.config));
 
 CREATE OR REPLACE FUNCTION trueup.has_arrears(subscriptions jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';
+
+CREATE OR REPLACE FUNCTION trueup.subscription(subscriptions jsonb, id text) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_path_query_first(subscriptions, '$[*] ? (@.id == $id)', jsonb_build_object('id', id));
+
+-- Stripe's times are stored in seconds.
+CREATE OR REPLACE FUNCTION trueup.time_of(dates jsonb, name text) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE RETURN to_timestamp((dates ->> name)::bigint);
 
 -- From one subscription's dates: when it was last renewed.
 CREATE OR REPLACE FUNCTION trueup.period_start(dates jsonb) RETURNS timestamptz LANGUAGE plpgsql IMMUTABLE AS $$

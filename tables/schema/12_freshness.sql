@@ -4,9 +4,11 @@
 -- without `trueup extend`. As lines, and not as an end for each row, they can be looked up in an index.
 CREATE OR REPLACE VIEW trueup.freshness AS
 SELECT
-    base_plan, freshness, extended_until, unextended_line,
-    CASE WHEN extended_until > statement_timestamp() THEN '-infinity' ELSE unextended_line END AS lapse_line
-FROM trueup.config, LATERAL (SELECT statement_timestamp() - freshness) AS line (unextended_line)
+    base_plan, freshness, latest.extended_until, unextended_line,
+    CASE WHEN latest.extended_until > statement_timestamp() THEN '-infinity' ELSE unextended_line END AS lapse_line
+FROM trueup.config
+LEFT JOIN (SELECT extended_until FROM trueup.extensions ORDER BY id DESC LIMIT 1) AS latest ON true,
+LATERAL (SELECT statement_timestamp() - freshness) AS line (unextended_line)
 LIMIT 1;
 
 -- Workspaces with their true synced_at. The row has only that of its last write, here `own_synced_at`: a listing

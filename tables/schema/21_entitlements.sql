@@ -1,70 +1,67 @@
 -- What applications read. The views' columns never change: one more would break a prepared SELECT *.
---
--- Postgres plans a view of more than eight relations apart from the query around it, so a join would resolve every
--- workspace to find a few. The LIMIT makes the resolution one relation, which is run for the rows that are wanted.
+
+-- A view may call only what its reader can execute, and an application's own view over ours can have any reader. So
+-- PUBLIC may execute this. It stands in a schema that PUBLIC may not use, so it cannot be called by name.
+CREATE OR REPLACE FUNCTION trueup_limits.for_views(workspace text, with_details boolean) RETURNS trueup.resolved
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r trueup.resolved := trueup.resolve(workspace, trueup.clock());
+BEGIN
+    RETURN CASE WHEN with_details THEN trueup.with_details(r) ELSE r END;
+END $$;
+GRANT EXECUTE ON FUNCTION trueup_limits.for_views TO PUBLIC;
 
 CREATE OR REPLACE VIEW trueup.entitlements AS
-SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
-       s.synced_at, fresh_until, w.revision, w.synced_revision
-FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
+SELECT w.workspace_id, w.customer_id, effective_plan, limits, r.reason, synced_plan, r.subscription_id, r.status,
+       r.synced_at, fresh_until, w.revision, w.synced_revision
+FROM trueup.workspaces AS w, trueup_limits.for_views(w.workspace_id, false) AS r;
 
 CREATE OR REPLACE VIEW trueup.entitlement_details AS
-SELECT w.workspace_id, w.customer_id, effective_plan, limits, s.reason, synced_plan, s.subscription_id, s.status,
-       s.synced_at, fresh_until, w.revision, w.synced_revision, features, quotas, s.addons, s.seats, price_id,
+SELECT w.workspace_id, w.customer_id, effective_plan, limits, r.reason, synced_plan, r.subscription_id, r.status,
+       r.synced_at, fresh_until, w.revision, w.synced_revision, features, quotas, r.addons, r.seats, price_id,
        period_start, period_end, trial_end, grace_until, cancel_at, changes_at
-FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s;
+FROM trueup.workspaces AS w, trueup_limits.for_views(w.workspace_id, true) AS r;
 
--- A function takes on the collation of its arguments, and under another one our indexes are of no use. So every
--- function that is given an id from outside first copies it into a variable with the default collation.
-CREATE OR REPLACE FUNCTION trueup.entitlement(workspace_id text) RETURNS trueup.entitlements
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    workspace text COLLATE "default" := workspace_id;
-    result trueup.entitlements;
+-- What a workspace has now. Raises if there is no catalogue.
+CREATE OR REPLACE FUNCTION trueup.resolved_now(workspace text, OUT r trueup.resolved) LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    SELECT workspace, customer_id, plan, limits, reason, plan, subscription_id, status, synced_at, fresh_until, revision,
-           synced_revision
-    INTO result FROM trueup.if_plain(workspace) WHERE per_seat = '{}';
-    IF NOT FOUND THEN
-        SELECT workspace, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
-               fresh_until, revision, synced_revision
-        INTO result FROM trueup.standing AS s WHERE s.workspace_id = (SELECT trueup.known_as(workspace));
-        PERFORM trueup.check_catalogue(result.effective_plan);
+    r := trueup.resolve(workspace, trueup.clock());
+    IF r.effective_plan IS NULL THEN
+        PERFORM trueup.check_catalogue(NULL);
     END IF;
-    RETURN result;
+END $$;
+
+CREATE OR REPLACE FUNCTION trueup.entitlement(workspace_id text) RETURNS trueup.entitlements
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r trueup.resolved := trueup.resolved_now(workspace_id);
+BEGIN
+    RETURN ROW(
+        r.workspace_id, r.customer_id, r.effective_plan, r.limits, r.reason, r.synced_plan, r.subscription_id, r.status,
+        r.synced_at, r.fresh_until, r.revision, r.synced_revision
+    );
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.entitlement_details(workspace_id text) RETURNS trueup.entitlement_details
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    workspace text COLLATE "default" := workspace_id;
-    known text COLLATE "default" := trueup.known_as(workspace);
-    result trueup.entitlement_details;
+    r trueup.resolved := trueup.with_details(trueup.resolved_now(workspace_id COLLATE "default"));
 BEGIN
-    SELECT workspace, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, synced_at,
-           fresh_until, revision, synced_revision, features, quotas, addons, seats, price_id, period_start, period_end,
-           trial_end, grace_until, cancel_at, changes_at
-    INTO result FROM trueup.standing AS s WHERE s.workspace_id = known;
-    PERFORM trueup.check_catalogue(result.effective_plan);
-    RETURN result;
+    RETURN ROW(
+        r.workspace_id, r.customer_id, r.effective_plan, r.limits, r.reason, r.synced_plan, r.subscription_id, r.status,
+        r.synced_at, r.fresh_until, r.revision, r.synced_revision, r.features, r.quotas, r.addons, r.seats, r.price_id,
+        r.period_start, r.period_end, r.trial_end, r.grace_until, r.cancel_at, r.changes_at
+    );
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.has_feature(workspace_id text, feature text) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    known text COLLATE "default" := trueup.known_as(workspace_id);
-    plan text;
-    has jsonb;
+    has jsonb := (trueup.resolved_now(workspace_id)).features;
 BEGIN
-    SELECT effective_plan, features INTO plan, has FROM trueup.standing AS s WHERE s.workspace_id = known;
     IF jsonb_typeof(has -> feature) = 'boolean' THEN
         RETURN has -> feature;
-    END IF;
-    PERFORM trueup.check_catalogue(plan);
-    IF has ? feature THEN
+    ELSIF has ? feature THEN
         RAISE EXCEPTION 'feature % is not a boolean', quote_literal(feature)
             USING ERRCODE = 'invalid_parameter_value', HINT = 'Read it from the features of trueup.entitlement_details.';
     END IF;
@@ -72,18 +69,10 @@ BEGIN
         USING ERRCODE = 'invalid_parameter_value', HINT = trueup.it_has(has);
 END $$;
 
--- As entitlement() gives it, without working out the other columns.
-CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+CREATE OR REPLACE FUNCTION trueup.limit_of(workspace text, resource text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    id text COLLATE "default" := workspace;
-    limits jsonb;
+    limits jsonb := (trueup.resolved_now(workspace)).limits;
 BEGIN
-    SELECT c.limits INTO limits FROM trueup.if_plain(id) AS c WHERE per_seat = '{}';
-    IF NOT FOUND THEN
-        SELECT s.limits INTO limits FROM trueup.standing AS s WHERE workspace_id = (SELECT trueup.known_as(id));
-        PERFORM trueup.check_catalogue(NULL) WHERE limits IS NULL;
-    END IF;
     IF (limits ? resource) IS NOT TRUE THEN
         RAISE EXCEPTION 'the plan catalogue has no resource %', quote_nullable(resource)
             USING ERRCODE = 'invalid_parameter_value', HINT = trueup.it_has(limits);

@@ -2,11 +2,19 @@
 
 -- Notes since when each subscription is past due: now if it was stored with another status, and else its period's
 -- start. Further invoices leave that as it is, and only `active` clears it.
+-- Also notes the plan of one that goes from active to trialing, for as long as it stays so.
 CREATE OR REPLACE FUNCTION trueup.stamp_arrears(was jsonb, said jsonb, dates jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM trueup.arrears WHERE subscription_id = ANY (ARRAY(
         SELECT s ->> 'id' FROM jsonb_array_elements(said) AS s WHERE s ->> 'status' = 'active'
     ));
+    IF said @> '[{"status": "trialing"}]' THEN
+        UPDATE trueup.subscription_owners AS o
+        SET paid_plan = (SELECT plan FROM trueup.derive(jsonb_build_array(before)) WHERE status = 'active')
+        FROM jsonb_array_elements(was) AS before
+        WHERE o.subscription_id = before ->> 'id' AND before ->> 'status' <> 'trialing'
+            AND trueup.subscription(said, before ->> 'id') ->> 'status' = 'trialing';
+    END IF;
     IF trueup.has_arrears(said) THEN
         INSERT INTO trueup.arrears
         SELECT id, least(since, now())
@@ -50,9 +58,9 @@ LANGUAGE sql STABLE AS $$
     WHERE status IN ('active', 'trialing') AND ids[1] IS NOT NULL AND NOT ids && (SELECT ids FROM trueup.known_ids)
 $$;
 
--- The plan policy, in its one place. Gives one row; `plan` is NULL when nothing is granted. `until` is the next end of
--- a grace, when the answer may change.
-CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestamptz) RETURNS TABLE (
+-- The plan policy, in its one place: what each item gives, the best first. `plan` is NULL when it gives none. Seats
+-- are summed over the items that give a plan, those on trial apart. `until` is the next end of a grace among them.
+CREATE OR REPLACE FUNCTION trueup.ranked_items(subscriptions jsonb, moment timestamptz) RETURNS TABLE (
     plan text, seats bigint, subscription_id text, status text, reason text, grace_until timestamptz, until timestamptz
 ) LANGUAGE sql STABLE ROWS 1 AS $$
     SELECT
@@ -86,10 +94,16 @@ CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestam
         LATERAL (SELECT i.status = ANY (p.statuses) OR grace.until IS NOT NULL) AS verdict (grants)
         WINDOW subscription AS (PARTITION BY i.id)
     ) AS items
-    WINDOW same_plan AS (PARTITION BY granted)
+    WINDOW same_plan AS (PARTITION BY granted, status = 'trialing')
     ORDER BY rank DESC NULLS LAST, grace_until DESC NULLS FIRST, unknown DESC, is_for_addons AND granted IS NULL,
-             trueup.has_ended(status), created DESC, id
-    LIMIT 1
+             trueup.has_ended(status), granted IS NOT NULL AND status <> 'active', created DESC, id
+$$;
+
+-- The one row that speaks for a customer.
+CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestamptz) RETURNS TABLE (
+    plan text, seats bigint, subscription_id text, status text, reason text, grace_until timestamptz, until timestamptz
+) LANGUAGE sql STABLE ROWS 1 AS $$
+    SELECT * FROM trueup.ranked_items(subscriptions, moment) LIMIT 1
 $$;
 
 CREATE OR REPLACE FUNCTION trueup.derive(subscriptions jsonb)
@@ -150,3 +164,23 @@ LANGUAGE sql STABLE ROWS 1 AS $$
     FROM (SELECT (SELECT name FROM trueup.plans WHERE name = imported_plan AND rank > 0) AS kept) AS listed
     WHERE subscriptions IS NULL
 $$;
+
+-- The period of the item that gives a subscription's plan. Add-ons may be billed at other intervals.
+CREATE OR REPLACE FUNCTION trueup.billing_period(subscriptions jsonb, dates jsonb, subscription text) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    periods jsonb := jsonb_path_query_array(dates -> subscription, '$.periods.*');
+    price text;
+BEGIN
+    IF periods -> 1 IS NOT NULL THEN
+        SELECT ids[1] INTO price FROM trueup.items(subscriptions) JOIN trueup.plans ON ids && (prices || products)
+        WHERE id = subscription ORDER BY rank DESC, ids LIMIT 1;
+    END IF;
+    RETURN coalesce(dates -> subscription -> 'periods' -> price, periods -> 0);
+END $$;
+
+-- A month, if Stripe has not said.
+CREATE OR REPLACE FUNCTION trueup.length_of(period jsonb) RETURNS interval LANGUAGE sql IMMUTABLE
+RETURN greatest((period ->> 'count')::integer, 1) * CASE period ->> 'interval'
+    WHEN 'day' THEN interval '1 day' WHEN 'week' THEN interval '7 days' WHEN 'year' THEN interval '1 year' ELSE interval '1 month'
+END;

@@ -26,10 +26,8 @@ CREATE OR REPLACE VIEW trueup.needed_moves AS
 SELECT w.workspace_id, w.customer_id, w.synced_revision, d.plan, d.seats, d.subscription_id, d.status, d.reason,
        d.addons, d.phases
 FROM trueup.workspaces AS w, trueup.derived(w.subscriptions, w.plan, w.seats) AS d
-WHERE w.override_plan <> ALL (ARRAY(SELECT name FROM trueup.plans)) OR (
-    w.customer_id IS NOT NULL AND (w.plan, w.seats, w.subscription_id, w.status, w.reason, w.addons, w.phases)
-        IS DISTINCT FROM ROW(d.*)
-);
+WHERE w.customer_id IS NOT NULL
+    AND (w.plan, w.seats, w.subscription_id, w.status, w.reason, w.addons, w.phases) IS DISTINCT FROM ROW(d.*);
 
 -- Takes the catalogue lock, and makes sure that the last catalogue's moves are all made. From here on nobody else
 -- can see a move, so nobody waits for one that this transaction has written.
@@ -67,16 +65,16 @@ BEGIN
     END LOOP;
     PERFORM pg_advisory_xact_lock(trueup.switch_lock());
     PERFORM trueup.revise_moves();
+    PERFORM trueup.end_dropped_overrides();
     PERFORM trueup.announce('');
 END $$;
 
--- Makes the moves of these workspaces, whose rows the caller holds. Whoever writes a plan or an override does this
--- first, so that the history has both changes, in order. Each row is derived afresh, as a move may be out of date.
+-- Makes the moves of these workspaces, whose rows the caller holds. Whoever writes a plan does this first,
+-- so that the history has both changes, in order. Each row is derived afresh, as a move may be out of date.
 CREATE OR REPLACE FUNCTION trueup.make_moves(workspace_ids text[]) RETURNS void
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
 DECLARE
     moving text[];
-    w trueup.workspaces;
 BEGIN
     WITH made AS (DELETE FROM trueup.moves WHERE workspace_id = ANY (workspace_ids) RETURNING workspace_id)
     SELECT array_agg(workspace_id) INTO moving FROM made;
@@ -97,18 +95,6 @@ BEGIN
     SELECT workspace_id, customer_id, c.old_plan, c.new_plan, c.direction, 'catalogue'
     FROM moved, trueup.change(was, plan) AS c
     WHERE c.new_plan <> c.old_plan;
-
-    FOR w IN
-        SELECT * FROM trueup.workspaces
-        WHERE workspace_id = ANY (moving) AND override_plan <> ALL (ARRAY(SELECT name FROM trueup.plans))
-    LOOP
-        UPDATE trueup.workspaces
-        SET override_plan = NULL, override_seats = NULL, override_reason = NULL, override_until = NULL
-        WHERE workspace_id = w.workspace_id;
-        IF coalesce(w.override_until, 'infinity') > now() THEN
-            PERFORM trueup.record_change(w, w.override_plan, w.plan, 'override_ended', note => 'the plan was dropped');
-        END IF;
-    END LOOP;
 END $$;
 
 -- The caller holds this row. Returns it as it is once its move, if it has one, is made.

@@ -17,48 +17,57 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY preference LIMIT 1
 $$;
 
--- A NULL plan removes the override.
+-- A NULL plan removes every override. A new one always applies at once: with no end it replaces all others, and
+-- with one it lies over those that outlast it.
 CREATE OR REPLACE FUNCTION trueup.set_override(
     workspace text, new_plan text, new_seats bigint, why text, until timestamptz
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '10s' AS $$
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '10s'
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     id text COLLATE "default" := workspace;
+    ends timestamptz := nullif(until, 'infinity');
     w trueup.workspaces;
     was text;
 BEGIN
-    PERFORM trueup.check_workspace_id(id);
-    INSERT INTO trueup.workspaces (workspace_id) VALUES (id) ON CONFLICT DO NOTHING;
+    PERFORM trueup.enrol(id);
     SELECT * INTO w FROM trueup.workspaces WHERE workspace_id = id FOR NO KEY UPDATE;
     PERFORM pg_advisory_xact_lock_shared(trueup.switch_lock());
     w := trueup.moved(w);
-
-    IF new_plan IS NULL AND w.override_plan IS NULL THEN
+    was := (trueup.entitlement(id)).effective_plan;
+    DELETE FROM trueup.grants AS g
+    WHERE workspace_id = id AND is_override AND (new_plan IS NULL OR ends IS NULL OR trueup.is_outlasted(g.until, ends));
+    IF new_plan IS NOT NULL THEN
+        PERFORM trueup.check_plan(new_plan), trueup.check_seats(new_plan, new_seats), trueup.check_end(ends);
+        INSERT INTO trueup.grants (workspace_id, plan, is_trial, is_override, layer, seats, until, reason)
+        VALUES (id, new_plan, false, true, nextval('trueup.layers'), new_seats, ends, coalesce(why, ''));
+    ELSIF NOT FOUND THEN
         RAISE EXCEPTION 'workspace % has no override', quote_literal(id)
             USING ERRCODE = 'no_data_found', HINT = 'Check the id with `trueup explain`.';
-    ELSIF new_plan IS NOT NULL THEN
-        PERFORM trueup.check_plan(new_plan), trueup.check_seats(new_plan, new_seats), trueup.check_end(until);
     END IF;
-
-    was := (trueup.entitlement(id)).effective_plan;
-    UPDATE trueup.workspaces
-    SET override_plan = new_plan, override_seats = new_seats, override_until = until,
-        override_reason = CASE WHEN new_plan IS NOT NULL THEN why END
-    WHERE workspace_id = id;
     PERFORM trueup.record_change(
         w, was, (trueup.entitlement(id)).effective_plan,
-        CASE WHEN new_plan IS NULL THEN 'override_ended' ELSE 'override' END,
-        note => concat(why, ' (until ' || until || ')')
+        CASE WHEN new_plan IS NULL THEN 'override_ended' ELSE 'override' END, note => concat(why, ' (until ' || ends || ')')
     );
-    PERFORM trueup.note_written(ARRAY[id]);
+END $$;
+
+-- For a catalogue that is about to be committed. An override that stayed would come back with its plan's name.
+CREATE OR REPLACE FUNCTION trueup.end_dropped_overrides() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g trueup.grants;
+BEGIN
+    FOR g IN DELETE FROM trueup.grants WHERE is_override AND plan NOT IN (SELECT name FROM trueup.plans) RETURNING * LOOP
+        PERFORM trueup.record_change(
+            w, g.plan, (trueup.entitlement(g.workspace_id)).effective_plan, 'override_ended', note => 'the plan was dropped'
+        ) FROM trueup.workspaces AS w WHERE workspace_id = g.workspace_id AND coalesce(g.until, 'infinity') > now();
+    END LOOP;
 END $$;
 
 -- Keeps every paid plan fresh until then; NULL ends the extension. Returns how many workspaces have lapsed without it.
+-- It only adds rows, and so waits for nobody.
 CREATE OR REPLACE FUNCTION trueup.extend(until timestamptz, why text) RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO trueup.extensions (extended_until, reason) VALUES (until, why);
-    UPDATE trueup.config SET extended_until = until RETURNING trueup.announce('');
-    SELECT count(*) FROM trueup.payers_by_age('-infinity', (SELECT unextended_line FROM trueup.freshness)) AS p
-    WHERE (SELECT needs_extension FROM trueup.standing WHERE workspace_id = p.workspace_id);
+    INSERT INTO trueup.extensions (extended_until, reason) VALUES (until, why) RETURNING trueup.announce('');
+    SELECT count(*) FROM trueup.lapses('-infinity', (SELECT unextended_line FROM trueup.freshness)) WHERE has_less;
 $$;
 
 -- A page of linked workspaces, or of stuck ones.

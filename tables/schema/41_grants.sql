@@ -1,5 +1,12 @@
 -- Trials, grants and adjustments: what a workspace has apart from Stripe. They live in tables of their own and hold no
 -- workspace's row, so neither a sync nor a new catalogue waits for the transaction that makes one.
+--
+-- Sequential scans are off, because one statement may fill the tables that its first calls found empty.
+
+-- Whether something that lasts `until` is over, or would lie under a newer one until it is. What has an end lies over
+-- what has none, so neither of those replaces the other.
+CREATE OR REPLACE FUNCTION trueup.is_outlasted(until timestamptz, newer_until timestamptz) RETURNS boolean LANGUAGE sql STABLE
+RETURN until IS NOT DISTINCT FROM newer_until OR (until <= greatest(newer_until, trueup.clock())) IS TRUE;
 
 -- Records what was just done to a workspace, whose plan before it was `was`. Returns its plan now.
 CREATE OR REPLACE FUNCTION trueup.record_act(workspace text, was text, cause text, what text, until timestamptz)
@@ -33,15 +40,16 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.start_trial(workspace_id text, plan text) RETURNS timestamptz
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     wanted text COLLATE "default" := plan;
     was text := trueup.enrol(workspace);
     ends timestamptz;
 BEGIN
-    INSERT INTO trueup.grants (workspace_id, plan, is_trial, until, reason)
-    SELECT workspace, name, true, statement_timestamp() + trial, 'a trial' FROM trueup.plans
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, at, until, reason)
+    SELECT workspace, name, true, trueup.clock(), trueup.clock() + trial, 'a trial' FROM trueup.plans
     WHERE name = wanted AND trial IS NOT NULL
     ON CONFLICT DO NOTHING
     RETURNING until INTO ends;
@@ -58,30 +66,37 @@ BEGIN
     RETURN ends;
 END $$;
 
--- Returns the workspace's plan now, which may be a higher one.
+-- Returns the workspace's plan now, which may be a higher one. It replaces a grant of that plan with the same end, and
+-- any that it makes needless.
 CREATE OR REPLACE FUNCTION trueup.grant_plan(
     workspace_id text, plan text, reason text, until timestamptz DEFAULT NULL, seats bigint DEFAULT NULL
-) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    was text := trueup.enrol(workspace_id);
+    workspace text COLLATE "default" := workspace_id;
+    was text := trueup.enrol(workspace);
+    ends timestamptz := nullif(until, 'infinity');
 BEGIN
     PERFORM trueup.check_plan(plan), trueup.check_seats(plan, seats), trueup.check_reason(reason), trueup.check_end(until);
-    INSERT INTO trueup.grants (workspace_id, plan, is_trial, seats, until, reason)
-    VALUES (workspace_id, plan, false, seats, nullif(until, 'infinity'), reason)
-    ON CONFLICT ON CONSTRAINT grants_pkey DO UPDATE
-    SET seats = excluded.seats, until = excluded.until, reason = excluded.reason, role = DEFAULT, at = DEFAULT;
+    DELETE FROM trueup.grants AS g
+    WHERE (g.workspace_id, g.plan) = (workspace, grant_plan.plan) AND NOT is_trial AND NOT is_override
+        AND (g.until IS NOT DISTINCT FROM ends OR g.until <= trueup.clock()
+            OR (g.until < coalesce(ends, 'infinity') AND (g.seats > grant_plan.seats) IS NOT TRUE));
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, layer, seats, until, reason)
+    VALUES (workspace, plan, false, nextval('trueup.layers'), seats, ends, reason);
     RETURN trueup.record_act(workspace_id, was, 'grant', plan || ': ' || reason, until);
 END $$;
 
 -- Returns whether there was such a grant. A trial is the application's, and stays.
 CREATE OR REPLACE FUNCTION trueup.revoke_plan(workspace_id text, plan text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     granted text COLLATE "default" := plan;
     was text := (trueup.entitlement(workspace)).effective_plan;
 BEGIN
-    DELETE FROM trueup.grants AS g WHERE (g.workspace_id, g.plan) = (workspace, granted) AND NOT is_trial;
+    DELETE FROM trueup.grants AS g WHERE (g.workspace_id, g.plan) = (workspace, granted) AND NOT is_trial AND NOT is_override;
     IF NOT FOUND THEN
         PERFORM trueup.check_plan(granted);
         RETURN false;
@@ -149,12 +164,15 @@ BEGIN
     END IF;
 END $$;
 
--- Returns how many values it replaced. Each takes the place of any earlier adjustment of its name.
+-- Returns how many values it replaced. Each takes the place of the adjustments of its name that it would hide to their end.
 CREATE OR REPLACE FUNCTION trueup.adjust(
     workspace_id text, replacements jsonb, reason text, until timestamptz DEFAULT NULL, only_on text DEFAULT NULL
-) RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    was text := trueup.enrol(workspace_id);
+    workspace text COLLATE "default" := workspace_id;
+    was text := trueup.enrol(workspace);
+    ends timestamptz := nullif(until, 'infinity');
     replaced integer;
 BEGIN
     IF jsonb_typeof(replacements) IS DISTINCT FROM 'object' OR replacements = '{}' OR length(replacements::text) > 65536 THEN
@@ -163,20 +181,21 @@ BEGIN
     END IF;
     PERFORM trueup.check_reason(reason), trueup.check_end(until);
     PERFORM trueup.check_plan(only_on) WHERE only_on IS NOT NULL;
-    INSERT INTO trueup.adjustments (workspace_id, name, kind, value, per_seat, only_on, until, reason)
-    SELECT workspace_id, given.key, v.kind, v.value, v.per_seat, only_on, nullif(until, 'infinity'), reason
-    FROM jsonb_each(replacements) AS given, trueup.read_value(given.key, given.value) AS v
-    ON CONFLICT ON CONSTRAINT adjustments_pkey DO UPDATE SET
-        kind = excluded.kind, value = excluded.value, per_seat = excluded.per_seat, only_on = excluded.only_on,
-        until = excluded.until, reason = excluded.reason, role = DEFAULT, at = DEFAULT;
+    DELETE FROM trueup.adjustments AS a
+    WHERE a.workspace_id = workspace AND replacements ? a.name AND trueup.is_outlasted(a.until, ends)
+        AND (adjust.only_on IS NULL OR a.only_on = adjust.only_on);
+    INSERT INTO trueup.adjustments (workspace_id, name, layer, kind, value, per_seat, only_on, until, reason)
+    SELECT workspace, given.key, nextval('trueup.layers'), v.kind, v.value, v.per_seat, only_on, ends, reason
+    FROM jsonb_each(replacements) AS given, trueup.read_value(given.key, given.value) AS v;
     GET DIAGNOSTICS replaced = ROW_COUNT;
     PERFORM trueup.record_act(workspace_id, was, 'adjust', concat(replacements, ' on ' || only_on, ': ', reason), until);
     RETURN replaced;
 END $$;
 
--- Removes one adjustment, or all of the workspace's, and returns how many there were.
+-- Removes the adjustments of one name, or all of the workspace's, and returns how many names there were.
 CREATE OR REPLACE FUNCTION trueup.unadjust(workspace_id text, name text DEFAULT NULL) RETURNS integer
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     removed text[];
@@ -185,7 +204,7 @@ BEGIN
         DELETE FROM trueup.adjustments AS a
         WHERE a.workspace_id = workspace AND coalesce(a.name = unadjust.name, true) RETURNING a.name
     )
-    SELECT array_agg(gone.name ORDER BY gone.name) INTO removed FROM gone;
+    SELECT array_agg(DISTINCT gone.name ORDER BY gone.name) INTO removed FROM gone;
     IF removed IS NULL THEN
         RETURN 0;
     END IF;

@@ -10,16 +10,13 @@ DECLARE
     payer record;
 BEGIN
     -- An override or a grant puts a lapse off, so the next is that of the oldest fresh payer, or of such a one before it.
-    FOR payer IN
-        SELECT p.synced_at, s.lapsed, s.needs_sync, s.lapses_at FROM trueup.payers_by_age('-infinity', 'infinity') AS p,
-            LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = p.workspace_id LIMIT 1) AS s
-    LOOP
+    FOR payer IN SELECT * FROM trueup.lapses('-infinity', 'infinity') LOOP
         oldest := least(oldest, payer.synced_at);
-        IF payer.lapsed THEN
+        IF payer.lapses_at <= trueup.clock() THEN
             lapsed_count := lapsed_count + 1;
         ELSE
             next_lapse := least(next_lapse, payer.lapses_at);
-            EXIT WHEN payer.needs_sync;
+            EXIT WHEN payer.has_less;
         END IF;
     END LOOP;
     RETURN jsonb_build_object(
@@ -127,13 +124,13 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET j
     SELECT jsonb_build_object(
         'linked_workspaces', (SELECT linked FROM counts),
         'paid_workspaces', (SELECT paid FROM counts),
-        'grace_workspaces', count(*) FILTER (WHERE source = 'stripe' AND reason_if_fresh = 'grace'),
+        'grace_workspaces', count(*) FILTER (WHERE reason = 'grace'),
         'trial_workspaces', jsonb_build_object(
-            'stripe', count(*) FILTER (WHERE source = 'stripe' AND status = 'trialing'),
-            'application', count(*) FILTER (WHERE source = 'trial')
+            'stripe', count(*) FILTER (WHERE reason = 'subscribed' AND status = 'trialing'),
+            'application', count(*) FILTER (WHERE reason = 'trial')
         )
     )
-    FROM candidates, LATERAL (SELECT * FROM trueup.choices WHERE is_now AND workspace_id = id LIMIT 1) AS c
+    FROM candidates, trueup.resolve(id, trueup.clock())
 );
 
 -- For scrapes. Whichever process finds an entry expired renews it, so all replicas show the same figures and no

@@ -39,6 +39,12 @@ BEGIN
             CREATE OR REPLACE FUNCTION trueup.consume(
                 workspace_id %1$s, quota text, amount bigint DEFAULT 1, key text DEFAULT NULL
             ) RETURNS trueup.usage_row LANGUAGE sql RETURN trueup.consume(workspace_id::text, quota, amount, key);
+            CREATE OR REPLACE FUNCTION trueup.settle(workspace_id %1$s, quota text, key text, amount bigint)
+                RETURNS trueup.receipt_row LANGUAGE sql RETURN trueup.settle(workspace_id::text, quota, key, amount);
+            CREATE OR REPLACE FUNCTION trueup.balance(workspace_id %1$s, quota text) RETURNS trueup.balance_row
+                LANGUAGE sql STABLE RETURN trueup.balance(workspace_id::text, quota);
+            CREATE OR REPLACE FUNCTION trueup.usage_windows(workspace_id %1$s) RETURNS SETOF trueup.window_row
+                LANGUAGE sql STABLE ROWS 10 BEGIN ATOMIC SELECT * FROM trueup.usage_windows(workspace_id::text); END;
         $functions$, id_type);
     END LOOP;
 END $$;

@@ -61,7 +61,8 @@ async def store(stack, workspace, *subscriptions, began=DAY):
 async def set_clock(stack, moment):
     """Readers see this moment from now on. Nothing that is stored is touched."""
     await stack.sql.execute(
-        f"CREATE OR REPLACE VIEW trueup.moments AS SELECT true AS is_now, '{moment.isoformat()}'::timestamptz AS at"
+        "CREATE OR REPLACE FUNCTION trueup.clock() RETURNS timestamptz LANGUAGE sql STABLE "
+        f"RETURN '{moment.isoformat()}'::timestamptz"
     )
 
 

@@ -209,7 +209,7 @@ async def test_an_override_stands_above_stripe_and_staleness_until_it_ends(stack
     await stack.store("late", ("canceled", PAYING[1]))
     await stack.age("late", hours=100)
     assert await stack.plan("late") == ("team", "override")
-    await stack.sql.execute("UPDATE trueup.workspaces SET override_until = now() WHERE workspace_id = 'late'")
+    await stack.sql.execute("UPDATE trueup.grants SET until = now() WHERE workspace_id = 'late'")
     assert await stack.plan("late") == ("free", "inactive")
 
     await operators.set_override(stack.db, "b", "free", None, "abuse", None)

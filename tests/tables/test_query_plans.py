@@ -48,6 +48,8 @@ FILL = """
     FROM trueup.workspaces WHERE workspace_id LIKE '%0';
     INSERT INTO trueup.guards SELECT workspace_id, 'projects', pg_current_xact_id(), now() FROM trueup.workspaces;
     INSERT INTO trueup.counters SELECT workspace_id, 'api_calls', 1, '-infinity', now() FROM trueup.workspaces;
+    INSERT INTO trueup.kept_windows SELECT * FROM trueup.counters;
+    UPDATE trueup.kept_windows SET id = -1, series = 'month';
     INSERT INTO trueup.used_keys SELECT workspace_id, 'api_calls', 'k', now() + interval '1 day' FROM trueup.workspaces;
     INSERT INTO trueup.told SELECT 'w' || n, n, '{{}}', now() + interval '1 day' FROM generate_series(1, {size}) AS n;
     INSERT INTO trueup.feed SELECT id, now(), workspace_id, 'entitlement', 'same', NULL, entitlement FROM trueup.told;
@@ -75,7 +77,8 @@ WAVE = """
 WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.history, trueup.budget, "
 WRITTEN += "trueup.announcements, trueup.told, trueup.feed, trueup.feed_head, "
 WRITTEN += (
-    "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, projects"
+    "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, "
+    "trueup.kept_windows, projects"
 )
 
 COUNTERS = """
@@ -185,6 +188,11 @@ async def usage(sql):
         await sql.execute("""SELECT trueup.consume($1::text COLLATE "C", 'api_calls', 1, 'new')""", workspace)
         used = await sql.fetch("""SELECT name, used FROM trueup.usage($1::text COLLATE "C")""", workspace)
         assert dict(used) == {"members": None, "projects": 1, "api_calls": 1}
+        await sql.execute(
+            """SELECT trueup.settle(id, 'api_calls', 'new' COLLATE "C", 2), trueup.balance(id, 'api_calls'),
+                trueup.usage_windows(id) FROM (SELECT $1::text COLLATE "C") AS given (id)""",
+            workspace,
+        )
 
 
 async def prune(sql):
@@ -316,6 +324,7 @@ async def test_work_does_not_grow_in_a_wave_that_came_after_the_planning(surpris
         ("trueup.events_by_age", prune),
         ("trueup.counters_by_end", prune),
         ("trueup.used_keys_by_end", prune),
+        ("trueup.kept_windows_by_end", prune),
         ("projects_by_workspace", guard),
     ],
 )

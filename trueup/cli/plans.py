@@ -65,6 +65,8 @@ async def apply(db: Database, file: Path, dry_run: bool, force: bool, patience: 
         say("  no workspace changes plan")
     for name, workspaces in preview.losses.items():
         say(f"  workspaces that get less of {name}: {workspaces:,}")
+    for name, workspaces in preview.refills.items():
+        say(f"  workspaces whose {name} would be refilled: {workspaces:,}")
     for problem in (*preview.harms, *preview.blockers):
         say(f"! {problem}", fg="red")
     if preview.refused:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from billing.catalogue import Catalogue, Quota, describe
-from tables.explanation import Act, Explanation, Standing
+from tables.explanation import Act, Explanation, Source, Standing
 from trueup.cli.common import ending, moment, stamp
 
 
@@ -23,13 +23,11 @@ def why(report: Explanation) -> str:
     if s is None or details is None:
         return "This customer is linked to no workspace, so it grants nothing. Link it with trueup.link_customer."
     match s.reason:
-        case "override":
-            end = ending(details.override_until, now)
-            return f"It has an override {end}: {details.override_reason}. By Stripe alone: {s.synced_plan}."
-        case "granted" | "trial":
-            wanted = (s.effective_plan, s.reason == "trial")
-            acts = [act(grant, now) for grant in report.grants if (grant.plan, grant.is_trial) == wanted]
-            return f"It was given {s.effective_plan} {''.join(acts)}. By Stripe alone: {s.synced_plan}."
+        case "override" | "granted" | "trial":
+            given = (s.reason, s.effective_plan, s.sources[0].began)
+            how = next((act(g, now) for g in reversed(report.grants) if (g.kind, g.plan, g.at) == given), "")
+            what = "It has an override" if s.reason == "override" else f"It was given {s.effective_plan}"
+            return f"{what} {how}. By Stripe alone: {s.synced_plan}."
         case "stale":
             paid = s.synced_plan if s.synced_plan != s.effective_plan else "more than it has"
             return f"It pays for {paid}, but that lapsed for want of a sync. A good sync restores it."
@@ -70,18 +68,36 @@ def values(report: Explanation, catalogue: Catalogue) -> list[Value]:
 
 
 def _sources(name: str, report: Explanation, s: Standing, catalogue: Catalogue) -> Iterator[str]:
-    plan = next(plan for plan in catalogue.plans if plan.name == s.effective_plan)
-    given = {"override": "overridden", "granted": "granted", "trial": "trial of"}.get(s.source, "plan")
-    steps = {f"{given} {plan.name}": plan, **{f"when {state}": plan.when[state] for state in s.states}}
+    """By the source of the plan, and then by another if that one gives the value."""
+    top = s.sources[0]
+    yield from _steps(name, report, top, catalogue)
+    if _value(top, name) != (has := _value(s, name)):
+        others = [other for other in s.sources if _value(other, name) == has][:1] or s.sources[1:]
+        yield from (f"at least {step}" for other in others for step in _steps(name, report, other, catalogue))
+
+
+def _value(of: Standing | Source, name: str) -> object:
+    if isinstance(of, Standing) and name in of.quotas:
+        return of.quotas[name], of.quota_stops[name]
+    if isinstance(of, Source) and name in of.allowances:
+        return of.allowances[name].included, of.allowances[name].stop_at
+    return (of.limits | of.features)[name]
+
+
+def _steps(name: str, report: Explanation, source: Source, catalogue: Catalogue) -> Iterator[str]:
+    plan = next(plan for plan in catalogue.plans if plan.name == source.plan)
+    given = {"override": "overridden", "granted": "granted", "trial": "trial of"}.get(source.kind, "plan")
+    steps = {f"{given} {plan.name}": plan, **{f"when {state}": plan.when[state] for state in source.states}}
     for step, layer in steps.items():
         if (words := layer.describe(name)) is not None:
-            seats = f", for {1 if s.seats is None else s.seats} seats" if layer.per_seat.get(name) else ""
+            seats = f", for {1 if source.seats is None else source.seats} seats" if layer.per_seat.get(name) else ""
             yield f"{step}: {words}{seats}"
     for addon in catalogue.addons:
-        if addon.name in s.addons and (words := addon.describe(name)) is not None:
-            yield f"add-on {addon.name}: " + (words if name in addon.features else f"{s.addons[addon.name]} x {words}")
-    if name in s.adjusted:
-        yield from (f"adjusted {act(each, report.now)}" for each in report.adjustments if each.name == name)
+        if addon.name in source.addons and (words := addon.describe(name)) is not None:
+            units = "" if name in addon.features else f"{source.addons[addon.name]} x "
+            yield f"add-on {addon.name}: {units}{words}"
+    in_force = (name, (source.adjusted or {}).get(name))
+    yield from (f"adjusted {act(a, report.now)}" for a in report.adjustments if (a.name, a.layer) == in_force)
 
 
 def _shown(s: Standing) -> dict[str, str]:
