@@ -16,7 +16,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 void_passes,pass,pass_setting,has_pass,judge_row}', '{enforced_limits,guard_counts}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
                 grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
-            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,items,unknown_items,
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,ranked_items,items,unknown_items,
                 has_ended,standing_at,owner,rights,access_faults,broken_guards,guard_renewals}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (

@@ -1,4 +1,7 @@
-"""The rules of docs/catalogue.md once more, from the file's own words. It shares no code with trueup."""
+"""The rules of docs/catalogue.md once more, from the file's own words.
+
+It finds slips in the SQL, and not faults in the rules themselves. tests/invariants looks for those.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -54,14 +57,24 @@ def runs(thing, at):
     return thing is not None and (thing["until"] is None or at < thing["until"])
 
 
-def stripes_word(file, plans, subscriptions, at):
-    """The plan, its seats, the subscription that the row names, and the reason."""
+def subscribed(plans, subscriptions, at):
+    """Each subscription that gives a plan, the best first, with its highest plan and the seats that go with it."""
+    found = {}
     for name, plan in reversed(plans.items()):
         giving = [s for s in subscriptions if accepts(plan, s, at) and s["items"].keys() & plan["prices"]]
-        if giving:
-            counts = [n for s in giving for price, n in s["items"].items() if price in plan["prices"] and n is not None]
-            best = max(giving, key=lambda s: grace_end(plan, s).timestamp() if grace_end(plan, s) else math.inf)
-            return name, sum(counts) if counts else 1, best, "grace" if grace_end(plan, best) else "subscribed"
+        ends = {s["id"]: grace_end(plan, s).timestamp() if grace_end(plan, s) else math.inf for s in giving}
+        for s in sorted(giving, key=lambda s: (-ends[s["id"]], s["status"] != "active")):
+            alike = [each for each in giving if (each["status"] == "trialing") == (s["status"] == "trialing")]
+            counts = [n for each in alike for price, n in each["items"].items() if price in plan["prices"]]
+            counts = [n for n in counts if n is not None]
+            found.setdefault(s["id"], (name, sum(counts) if counts else 1, s))
+    return list(found.values())
+
+
+def stripes_word(file, plans, subscriptions, at):
+    """The plan, the subscription that the row names, and the reason."""
+    for name, _, best in subscribed(plans, subscriptions, at):
+        return name, best, "grace" if grace_end(plans[name], best) else "subscribed"
     of_plans = {price for plan in plans.values() for price in plan["prices"]}
     of_addons = {price for addon in file["addons"].values() for price in addon["prices"]}
     planless = [s for s in subscriptions if not s["items"].keys() & of_plans]
@@ -71,39 +84,55 @@ def stripes_word(file, plans, subscriptions, at):
         return s in planless and bool(s["items"].keys() & of_addons), s["status"] in ENDED
 
     if not subscriptions:
-        return None, None, None, "no_subscription"
-    return None, None, min(unknown or subscriptions, key=is_less_telling), "unknown_price" if unknown else "inactive"
+        return None, None, "no_subscription"
+    return None, min(unknown or subscriptions, key=is_less_telling), "unknown_price" if unknown else "inactive"
 
 
 def resolve(file, workspace, at):
     row = _resolve(file, workspace, at, fresh=at < workspace.fresh_until)
     if_fresh = _resolve(file, workspace, at, fresh=True)
-    if row.pop("rests_on") != if_fresh["rests_on"]:
+    if any(row[column] != if_fresh[column] for column in ("effective_plan", "addons", "quota_stops", *KINDS)):
         row["reason"] = "stale"
     return row
 
 
-def _resolve(file, workspace, at, fresh):
-    plans = plans_of(file)
-    first, order = next(iter(plans)), list(plans)
-    paid, paid_seats, subscription, reason = stripes_word(file, plans, workspace.subscriptions, at)
-    running = [grant for grant in workspace.grants if runs(grant, at)]
-    grant = max(running, key=lambda g: (order.index(g["plan"]), not g["is_trial"]), default=None)
-    if runs(workspace.override, at):
-        name, seats, states, reason = workspace.override["plan"], workspace.override["seats"], [], "override"
-    elif paid and fresh and (not grant or order.index(paid) >= order.index(grant["plan"])):
-        name, seats, states = paid, paid_seats, [subscription["status"], subscription["paused"] and "collection_paused"]
-        if grant and grant["plan"] == paid and not grant["is_trial"]:
-            seats, states = max(seats, grant["seats"] or 0), []
-    elif grant:
-        name, seats = grant["plan"], grant["seats"]
-        states, reason = (["trialing"], "trial") if grant["is_trial"] else ([], "granted")
-    else:
-        name, seats, states = first, None, [subscription["status"]] if reason == "inactive" else []
+@dataclass
+class Source:
+    reason: str | None  # None if it is Stripe's to give.
+    plan: str
+    seats: int | None
+    states: list
+    is_trial: bool = False
 
-    plan, addons = plans[name], {}
+
+def _sources(file, plans, workspace, at, fresh):
+    order = list(plans)
+    if runs(workspace.override, at):
+        return [Source("override", workspace.override["plan"], workspace.override["seats"], [])]
+    sources = [
+        Source(None, name, seats, [s["status"], s["paused"] and "collection_paused"], s["status"] == "trialing")
+        for name, seats, s in (subscribed(plans, workspace.subscriptions, at) if fresh else [])
+    ]
+    paid_seats = [source.seats for source in sources if not source.is_trial]
+    for g in sorted((g for g in workspace.grants if runs(g, at)), key=lambda g: g["is_trial"]):
+        trial = Source("trial", g["plan"], None, ["trialing"], is_trial=True)
+        sources.append(trial if g["is_trial"] else Source("granted", g["plan"], g["seats"], []))
+    for source in sources:
+        if paid_seats and (source.reason or source.is_trial):
+            source.seats = max(source.seats or 0, *paid_seats)
+    sources.sort(key=lambda source: -order.index(source.plan))
+    if not paid_seats:
+        tried = ("trialing", "incomplete", "incomplete_expired")
+        earlier = [s for s in workspace.subscriptions if s["status"] not in tried]
+        _, last, reason = stripes_word(file, plans, earlier, at)
+        sources.append(Source(None, order[0], None, [last["status"]] if reason == "inactive" else []))
+    return sources
+
+
+def _gives(file, plans, source, workspace, at, fresh):
+    plan, addons = plans[source.plan], {}
     for addon, written in file["addons"].items():
-        if fresh and name in written.get("plans", order[1:]):
+        if fresh and source.plan in written.get("plans", list(plans)[1:]):
             accepted = [s for s in workspace.subscriptions if accepts(plan, s, at)]
             items = [n for s in accepted for price, n in s["items"].items() if price in written["prices"]]
             if units := sum(1 if n is None else n for n in items):
@@ -111,24 +140,43 @@ def _resolve(file, workspace, at, fresh):
     adjusted = {
         key: each["value"]
         for key, each in workspace.adjustments.items()
-        if runs(each, at) and each["only_on"] in (None, name)
+        if runs(each, at) and each["only_on"] in (None, source.plan)
     }
-    counted = 1 if seats is None else seats
+    bought = [(file["addons"][addon], n) for addon, n in addons.items()]
+    by_state = {name for state in source.states for name in plan["when"].get(state, {}).get("features", {})}
+    seats = 1 if source.seats is None else source.seats
+    return _values(plan, source.states, seats, bought, adjusted) | {"addons": addons, "by_state": by_state}
+
+
+def _resolve(file, workspace, at, fresh):
+    plans = plans_of(file)
+    first = next(iter(plans))
+    paid, subscription, reason = stripes_word(file, plans, workspace.subscriptions, at)
+    sources = _sources(file, plans, workspace, at, fresh)
+    top, gives = sources[0], [_gives(file, plans, source, workspace, at, fresh) for source in sources]
+    firm = [gives[0], *(each for s, each in zip(sources, gives, strict=True) if not s.is_trial and s.plan != first)]
+
+    def most(values):
+        return None if None in values else max(values)
+
+    def feature(name, value):
+        if isinstance(value, bool):
+            return any(each["features"][name] for each in gives)
+        return next((each["features"][name] for each in firm if name not in each["by_state"]), value)
+
     return {
-        "effective_plan": name,
-        "reason": reason,
+        "effective_plan": top.plan,
+        "reason": top.reason or reason,
         "synced_plan": paid or first,
         "subscription_id": subscription and subscription["id"],
-        "seats": seats,
-        "addons": addons,
+        "seats": max((s.seats for s in sources if s.plan == top.plan and s.seats is not None), default=None),
+        "addons": {name: units for each in reversed(gives) for name, units in each["addons"].items()},
         "grace_until": grace_end(plans[paid], subscription) if paid else None,
-        **_values(plan, states, counted, [(file["addons"][addon], n) for addon, n in addons.items()], adjusted),
-        "rests_on": (
-            name,
-            addons,
-            follows_seats(plan) and max(counted, 1 if grant and grant["is_trial"] else 0),
-            "trialing" in states and "trialing" in plan["when"],
-        ),
+        "features": {name: feature(name, value) for name, value in gives[0]["features"].items()},
+        **{
+            kind: {name: most([each[kind][name] for each in gives]) for name in gives[0][kind]}
+            for kind in ("limits", "quotas", "quota_stops")
+        },
     }
 
 

@@ -11,22 +11,20 @@ from tests.pricing.support import DAY, INSTANT, toml
 
 PAID = ["a", "b", "c"]
 PRICES = ["price_a", "price_b", "price_c", "price_x", "price_y", "price_odd"]
-STATUSES = ["active"] * 4 + ["past_due"] * 3 + ["trialing"] * 2 + ["unpaid", "canceled"]
+STATUSES = ["active"] * 5 + ["past_due"] * 3 + ["trialing"] * 2 + ["unpaid", "canceled", "paused", "incomplete", "incomplete_expired"]
 CATALOGUES, WORKSPACES = 8, 10
 
 # The public reads follow this setting, for the rest of the test's database.
 CLOCK = """
-    CREATE OR REPLACE VIEW trueup.moments AS
-    SELECT true AS is_now, coalesce(nullif(current_setting('test.now', true), '')::timestamptz, now()) AS at
+    CREATE OR REPLACE FUNCTION trueup.clock() RETURNS timestamptz LANGUAGE sql STABLE
+    RETURN coalesce(nullif(current_setting('test.now', true), '')::timestamptz, now())
 """
 READ = """
-    SELECT d.*, s.quota_stops, trueup.has_feature($1, 'sso'), EXISTS (SELECT FROM trueup.if_plain($1)) AS is_plain,
+    SELECT d.*, jsonb_build_object('calls', u.stop_at) AS quota_stops, trueup.has_feature($1, 'sso'),
         to_jsonb(d) @> to_jsonb(trueup.entitlement($1))
         AND d.limits @> jsonb_build_object('members', trueup.limit_of($1, 'members'))
-        AND d.quotas = jsonb_build_object('calls', a.included)
-        AND s.quota_stops = jsonb_build_object('calls', a.stop_at) AS agrees
-    FROM trueup.entitlement_details($1::text) AS d, trueup.allowance($1, 'calls') AS a, trueup.standing AS s
-    WHERE s.workspace_id = $1
+        AND d.quotas = jsonb_build_object('calls', u.included) AS agrees
+    FROM trueup.entitlement_details($1::text) AS d, trueup.usage($1) AS u WHERE u.name = 'calls'
 """
 
 
@@ -90,6 +88,7 @@ async def workspace(stack, chance, name, file):
         }
         for number in range(chance.choice([0, 1, 1, 2, 2, 3]))
     ]
+    subscriptions.sort(key=lambda s: s["status"] in model.ENDED)  # As a worker stores them.
     said = [
         {"id": s["id"], "status": s["status"], "created": -number}
         | {"items": [{"price": price, "product": None, "quantity": n} for price, n in s["items"].items()]}
@@ -159,7 +158,5 @@ async def test_every_read_agrees_with_the_model(stack, seed):
                     change or datetime.max.replace(tzinfo=UTC)
                 )
                 seen.update([row["reason"], "exact" if row["changes_at"] == change else "early"])
-                seen["plain"] += row["is_plain"]
     assert seen.keys() >= {"subscribed", "grace", "trial", "granted", "override", "stale", "inactive", "unknown_price"}
-    assert seen["plain"]
     assert seen["early"] < 0.05 * seen["exact"]

@@ -55,6 +55,7 @@ async def test_the_next_lapse_follows_overrides_and_extensions(stack):
         return pytest.approx((await figures(stack))["next_lapse_seconds"] / HOUR, abs=0.1)
 
     assert await hours_to_next() == 42
+    await operators.set_override(stack.db, "overridden", None, None, None, None)
     await operators.set_override(stack.db, "overridden", "team", None, "ends soon", hours_ahead(2))
     assert await hours_to_next() == 2
     await operators.set_override(stack.db, "overridden", "team", None, "a deal", None)

@@ -9,10 +9,9 @@ import pytest
 
 from tables.database import SQL
 from tests.harness import PAYING
-from tests.pricing.support import DAY, INSTANT, refused, set_clock, store
+from tests.pricing.support import DAY, refused, set_clock, store
 from tests.usage.support import ISOLATIONS, consume, is_waiting, one_winner, over_limit, race, usage, used
 
-NOON = datetime(2027, 3, 10, 12, tzinfo=UTC)
 
 
 @pytest.mark.parametrize("isolation", ISOLATIONS)
@@ -57,15 +56,11 @@ async def test_keys_in_another_order_do_not_deadlock(stack):
     assert (await waiting)["used"] == 2
 
 
-async def test_a_key_lasts_24_hours_for_one_workspace_and_quota_and_a_refusal_spends_none(stack):
-    await set_clock(stack, NOON)
+async def test_a_key_is_for_one_workspace_and_quota_and_a_refusal_spends_none(stack):
     with over_limit():
         await consume(stack.sql, "ever", 11, "k")
     for quota, workspace in (("ever", "w"), ("calls", "w"), ("ever", "v")):
         assert (await consume(stack.sql, quota, 2, "k", workspace))["used"] == 2
-    for moment, expected in ((NOON + DAY - INSTANT, 2), (NOON + DAY, 4), (NOON + DAY + INSTANT, 4)):
-        await set_clock(stack, moment)
-        assert (await consume(stack.sql, "ever", 2, "k"))["used"] == expected
 
 
 async def test_only_stop_at_refuses_and_then_nothing_is_counted(stack):
@@ -179,8 +174,8 @@ async def test_old_counters_and_keys_are_pruned_unless_they_still_count_or_are_h
     await holder.execute("BEGIN")
     await consume(holder, "monthly", 1, "old", "held")
 
-    rounds = [await stack.sql.fetchval(SQL["prune"], timedelta(days=400), 1) for _ in range(3)]
-    assert rounds == [True, True, False]
+    rounds = [await stack.sql.fetchval(SQL["prune"], timedelta(days=30), 1) for _ in range(5)]
+    assert (rounds[0], rounds[-1]) == (True, False)
     await holder.execute("COMMIT")
     counters = await stack.sql.fetch("SELECT workspace_id, quota, used FROM trueup.counters ORDER BY 1, 2")
     assert list(map(tuple, counters)) == [

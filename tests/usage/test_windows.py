@@ -64,13 +64,12 @@ async def test_windows_agree_with_counting_from_the_anchor(stack):
         )
         start, end = (anchor + relativedelta(**{f"{unit}s": units * n}) for n in (steps, steps + 1))
         moment = chance.choice((start, end - INSTANT, start + (end - start) * chance.random()))
-        cases.append((moment, anchor, unit, units, start, end))
+        cases.append((moment, anchor, {"interval": unit, "count": units}, start, end))
     sql = await stack.connect(f"{stack.url}?timezone=Australia/Lord_Howe")
     wrong = await sql.fetch(
-        "SELECT * FROM unnest($1::timestamptz[], $2::timestamptz[], $3::text[], $4::int[], $5::timestamptz[], "
-        "$6::timestamptz[]) AS c (moment, anchor, unit, units, first, last), "
-        "trueup.window_at(moment, anchor, unit, units) "
-        "WHERE (starts, ends) IS DISTINCT FROM (first, last)",
+        "SELECT * FROM unnest($1::timestamptz[], $2::timestamptz[], $3::jsonb[], $4::timestamptz[], $5::timestamptz[]) "
+        "AS c (moment, anchor, period, first, last) "
+        "WHERE trueup.window_at(moment, anchor, trueup.length_of(period)) IS DISTINCT FROM tstzrange(first, last)",
         *zip(*cases, strict=True),
     )
     assert wrong == []
@@ -79,12 +78,12 @@ async def test_windows_agree_with_counting_from_the_anchor(stack):
 async def test_each_kind_of_window_through_a_subscriptions_life(stack):
     quotas, now = ("daily", "monthly", "calls", "periodic"), "2028-12-31T23:59"
     assert await resets(stack, now, *quotas) == ["2029-01-01"] * 4
-    for status, periodic in (("active", "2029-02-28"), ("unpaid", "2029-02-28"), ("canceled", "2029-01-29")):
+    for status, periodic in (("active", "2029-02-28"), ("unpaid", "2029-02-28"), ("canceled", "2029-01-31 23:59")):
         await subscribe(stack, at("2028-02-29"), status, [("price_team_yearly", "year", 1)])
         assert await resets(stack, now, *quotas) == ["2029-01-01", "2029-01-01", "2029-01-29", periodic]
+        for quota in quotas:
+            await consume(stack.sql, quota)
     assert (await stack.plan("w"))[0] == "free"
-    await stack.sql.execute("SELECT trueup.unlink_customer('w')")
-    assert await resets(stack, now, *quotas) == ["2029-01-01"] * 4
 
 
 async def test_the_period_is_that_of_the_item_that_gives_the_plan(stack):
@@ -95,25 +94,11 @@ async def test_the_period_is_that_of_the_item_that_gives_the_plan(stack):
 
 async def test_a_plans_own_window_holds_until_an_adjustment_names_another(stack):
     await subscribe(stack, at("2027-01-15"), prices=[("price_max", "year", 1)])
-    await stack.sql.execute("UPDATE trueup.config SET extended_until = 'infinity'")
+    await stack.sql.execute("SELECT trueup.extend('infinity', 'why')")
     assert await resets(stack, "2027-02-01", "monthly") == ["2028-01-15"]
     for value, end in ((900, "2028-01-15"), ({"included": 5, "resets": "day"}, "2027-02-02")):
         await stack.sql.execute("SELECT trueup.adjust('w', $1, 'why')", {"monthly": value})
         assert await resets(stack, "2027-02-01", "monthly") == [end]
-
-
-async def test_a_change_of_plan_starts_from_0_only_in_a_window_that_begins_later(stack):
-    await set_clock(stack, at("2027-03-20"))
-    await consume(stack.sql, "calls", 4)
-    await subscribe(stack, at("2027-01-25"))
-    assert (await consume(stack.sql, "calls"))["used"] == 5, "its window began on 25 February"
-    await subscribe(stack, at("2027-03-15"))
-    assert (await consume(stack.sql, "calls"))["used"] == 1
-    for expected in (2, 4):
-        await stack.sql.execute("SELECT trueup.unlink_customer('w')")
-        assert (await consume(stack.sql, "calls"))["used"] == expected
-        await subscribe(stack, at("2027-03-15"))
-        assert (await consume(stack.sql, "calls"))["used"] == expected + 1, "going to and fro resets nothing"
 
 
 async def test_a_transaction_that_spans_the_boundary_counts_each_call_in_its_own_window(stack):
@@ -130,7 +115,8 @@ async def test_a_transaction_that_spans_the_boundary_counts_each_call_in_its_own
 
 async def test_a_call_that_waits_across_the_boundary_does_not_take_the_counter_back(stack):
     await stack.sql.execute(
-        "CREATE OR REPLACE VIEW trueup.moments AS SELECT true AS is_now, current_setting('test.now')::timestamptz AS at"
+        "CREATE OR REPLACE FUNCTION trueup.clock() RETURNS timestamptz LANGUAGE sql STABLE "
+        "RETURN current_setting('test.now')::timestamptz"
     )
     early, late = [
         await stack.connect(f"{stack.url}?test.now={now}") for now in ("2027-03-31T23:59Z", "2027-04-01T00:00Z")

@@ -1,0 +1,60 @@
+"""Hypothesis looks for a sequence of events that breaks an invariant. In release c9d6027 it finds one for each."""
+
+import asyncio
+import os
+
+import asyncpg
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from benchmarks import release
+from tests.customers import FOLLOW_THE_TESTS_CLOCK
+from tests.harness import _read_json
+from tests.invariants import machines
+
+# For a longer search, set TRUEUP_TEST_SEQUENCES.
+SEQUENCES = int(os.environ.get("TRUEUP_TEST_SEQUENCES", "60"))
+
+each_invariant = pytest.mark.parametrize(
+    ("machine", "catalogue"),
+    [
+        (machines.MoreIsNeverLess, machines.CATALOGUE),
+        (machines.AnUnpaidAttemptChangesNothing, machines.WITH_LESS_FOR_LEAVERS),
+        (machines.UseIsBoundedByWindows, machines.CATALOGUE),
+    ],
+    ids=["more is never less", "an unpaid attempt changes nothing", "use is bounded by windows"],
+)
+
+
+async def search(stack, machine, **options):
+    def in_a_thread():
+        with asyncio.Runner() as runner:
+            sql = runner.run(asyncpg.connect(stack.url))
+            runner.run(_read_json(sql))
+            run_state_machine_as_test(
+                lambda: machine(runner.run, sql),
+                settings=settings(
+                    max_examples=SEQUENCES, stateful_step_count=20, suppress_health_check=list(HealthCheck), **options
+                ),
+            )
+
+    await stack.sql.execute(FOLLOW_THE_TESTS_CLOCK)
+    await asyncio.to_thread(in_a_thread)
+
+
+@each_invariant
+async def test_it_holds(stack, machine, catalogue):
+    assert (await stack.apply(catalogue)).applied
+    await search(stack, machine)
+
+
+@each_invariant
+@pytest.mark.usefixtures("old")
+async def test_the_search_finds_the_faults_of_an_earlier_release(bare_stack, machine, catalogue):
+    (bare_stack.folder / "plans.toml").write_text(catalogue)
+    for command in (["migrate"], ["plans", "apply", bare_stack.folder / "plans.toml"]):
+        assert (await bare_stack.cli(*command, python=release.python(release.LATEST_COMMIT))).code == 0
+    with pytest.raises(AssertionError) as failure:
+        await search(bare_stack, machine, phases=[Phase.generate], report_multiple_bugs=False)
+    assert failure.traceback[-1].path.name == "machines.py"
