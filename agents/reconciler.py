@@ -122,9 +122,7 @@ class Reconciler:
         deadline = self._settings.lease_seconds * _READ_SHARE_OF_LEASE
         try:
             async with asyncio.timeout(deadline):
-                reading = await self._reader.read_customer(
-                    claim.customer_id, claim.expects_subscriptions, self._budget.book
-                )
+                reading = await self._reader.read_customer(claim.customer_id, claim.expected, self._budget.book)
             result.subscriptions, result.dates = reading.subscriptions, reading.dates
             result.request_id = reading.request_id
         except (ReadError, TimeoutError) as cause:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from billing import metrics
 from billing.errors import TrueupError
+from billing.expected import Expected
 from billing.ids import is_stripe_id
 from billing.settings import Settings
 from billing.subscriptions import (
@@ -68,6 +69,7 @@ class StripeReader:
         key = settings.require("api_key")
         stripe.enable_telemetry = False
         self._transport = Transport(settings.api_base)
+        self._sold: set[str] = set()  # Prices and products that `_require_offer` has no more doubt about.
         # No retries here: each request must be paid for from the budget.
         self._client = stripe.StripeClient(
             key,
@@ -82,10 +84,17 @@ class StripeReader:
     async def __aexit__(self, *_: object) -> None:
         await self._transport.session.close()
 
-    async def read_customer(self, customer_id: str, expects_subscriptions: bool, pay: Pay) -> Reading:
+    async def read_customer(self, customer_id: str, expected: Expected | None, pay: Pay) -> Reading:
         """All that can grant, or an error. A wrong key also finds nothing, so "nothing" needs proof."""
         try:
             page, request_id = await self._list(_Subscriptions, "subscriptions", customer=customer_id, status="all")
+            listed = page.data
+            if page.has_more:
+                rest = {each.id: each for each in await self._not_canceled(customer_id, pay)}
+                listed = [*rest.values(), *(each for each in listed if each.status in ENDED and each.id not in rest)]
+            if expected:
+                listed += await self._absent(expected, listed, page.has_more, pay)
+                await self._require_offer(expected, listed, pay)
         except ReadError as error:
             if error.kind != "not_found":
                 raise
@@ -95,17 +104,14 @@ class StripeReader:
                 raise
             return Reading([], {}, request_id)
 
-        if page.has_more:
-            rest = {each.id: each for each in await self._not_canceled(customer_id, pay)}
-            page.data = [*rest.values(), *(each for each in page.data if each.status in ENDED and each.id not in rest)]
-        if any(subscription.customer != customer_id for subscription in page.data):
-            raise ReadError("malformed", "Stripe listed another customer's subscription", request_id)
-        for subscription in page.data:
-            await self._read_items(subscription, request_id, pay)
-        if not page.data and expects_subscriptions:
+        if expected and not listed:
             await pay()
             await self._get(Customer, "customers", customer_id)
-        kept = worth_storing(page.data)
+        if any(subscription.customer != customer_id for subscription in listed):
+            raise ReadError("malformed", "Stripe listed another customer's subscription", request_id)
+        for subscription in listed:
+            await self._read_items(subscription, request_id, pay)
+        kept = worth_storing(listed)
         return Reading([s.stored() for s in kept], {s.id: s.dates() for s in kept}, request_id)
 
     async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Scanned]:
@@ -139,6 +145,10 @@ class StripeReader:
     async def exists(self, endpoint: str, object_id: str) -> bool:
         return await self._find(Listed, endpoint, object_id) is not None
 
+    async def has_subscription(self, customer_id: str) -> bool:
+        page, _ = await self._get(Page[Listed], "subscriptions", customer=customer_id, status="all", limit=1)
+        return bool(page.data)
+
     async def price(self, price_id: str) -> Price | None:
         return await self._find(Price, "prices", price_id)
 
@@ -156,6 +166,43 @@ class StripeReader:
                 raise
             return None
         return found
+
+    async def _absent(
+        self, expected: Expected, listed: list[Subscription], is_cut: bool, pay: Pay
+    ) -> list[Subscription]:
+        """Stored subscriptions that the list lacks, each by a read of its own. Another account's key finds none."""
+        ids = {each.id for each in listed}
+        absent = [each for each in expected.living if each not in ids]
+        if is_cut:
+            # It leaves out old canceled ones on purpose, and there may be hundreds. One proves the key.
+            del absent[1:]
+        if not listed and not absent:
+            # Only for an empty list: test mode deletes old subscriptions, and that must not block a new purchase.
+            absent = list(expected.ended[:1])
+        found = []
+        for subscription_id in absent:
+            await pay()
+            found.append((await self._get(Subscription, "subscriptions", subscription_id))[0])
+        return found
+
+    async def _require_offer(self, expected: Expected, listed: list[Subscription], pay: Pay) -> None:
+        """Before an imported plan is taken away, the key's account must be one that sells it."""
+        offers = dict.fromkeys(expected.prices, "prices") | dict.fromkeys(expected.products, "products")
+        paid = {id_ for each in listed for item in each.items.data for id_ in (item.price.id, item.price.product)}
+        if not offers or offers.keys() & paid or offers.keys() & self._sold:
+            return
+        for offer, endpoint in offers.items():
+            await pay()
+            try:
+                if not await self.exists(endpoint, offer):
+                    continue
+            except ReadError as error:
+                # The permission to read these is optional. Without it, finding the customer has to do.
+                if error.kind != "key_rejected":
+                    raise
+            self._sold.add(offer)
+            return
+        raise ReadError("not_found", f"The key's account does not sell the imported plan: it lacks {', '.join(offers)}")
 
     async def _not_canceled(self, customer_id: str, pay: Pay) -> list[Subscription]:
         """Ended subscriptions never grant, and a customer can have thousands, so they are not paged through."""

@@ -1,8 +1,17 @@
 """What belongs to the Stripe account as a whole: its mode, its request budget and its circuit breaker."""
 
+from dataclasses import dataclass
+
 from billing.errors import TrueupError
+from billing.expected import Expected
 from tables.database import Session
 from tables.queue import Priority
+
+
+@dataclass(frozen=True)
+class Payer:
+    customer_id: str
+    subscription_id: str | None
 
 
 def mode_name(livemode: bool) -> str:
@@ -22,6 +31,16 @@ async def require_mode(db: Session, livemode: bool, *, remember: bool) -> None:
 
 async def set_mode(db: Session, livemode: bool) -> None:
     await db.run("set_mode", livemode)
+
+
+async def some_payers(db: Session, count: int) -> list[Payer]:
+    """To try a key on."""
+    return await db.rows(Payer, "some_payers", count)
+
+
+async def expected(db: Session, customer_id: str) -> Expected | None:
+    """What a sync of this customer would have to find."""
+    return await db.optional(Expected, "expected", customer_id)
 
 
 async def take_token(db: Session, rate: float, priority: Priority) -> float:

@@ -138,11 +138,6 @@ async def unknown_prices(db: Session) -> list[str]:
     return await db.values(str, "unknown_prices")
 
 
-async def some_payers(db: Session, count: int) -> list[str]:
-    """The customers of the workspaces that were last seen paying."""
-    return await db.values(str, "some_payers", count)
-
-
 async def stuck(db: Session) -> dict[str, list[Stuck]]:
     """By kind of error; within each, those that lapse soonest come first."""
     causes: dict[str, list[Stuck]] = {}

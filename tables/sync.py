@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
+from billing.expected import Expected
 from billing.subscriptions import Dates, Stored
 from tables.database import Session
 from tables.queue import Priority
@@ -42,7 +43,7 @@ class Claim:
     wait: float
     customer_id: str
     token: str
-    expects_subscriptions: bool
+    expected: Expected | None
     event_id: str | None
 
 

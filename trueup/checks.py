@@ -145,13 +145,27 @@ class _Examination:
 
     async def _check_account(self) -> str:
         await account.require_mode(self._db, bool(self._settings.livemode), remember=False)
-        payers = await reports.some_payers(self._db, _PAYERS_TRIED)
-        for customer in payers:
-            if await self._reader.exists("customers", customer):
-                return f"The key's account has our customer {customer}."
-        if payers:
-            raise TrueupError(f"The key's account does not have {', '.join(payers)}. Use the right account's key.")
-        return "There are no payers yet to try the key on."
+        if not (payers := await account.some_payers(self._db, _PAYERS_TRIED)):
+            return "There are no payers yet to try the key on."
+        # Finding a customer proves little: the accounts of an organization can share customers.
+        if subscriptions := [payer.subscription_id for payer in payers if payer.subscription_id]:
+            for subscription in subscriptions:
+                if await self._reader.exists("subscriptions", subscription):
+                    return f"The key's account has our subscription {subscription}."
+            raise TrueupError(
+                f"The key's account does not have {', '.join(subscriptions)}. Use the right account's key."
+            )
+        customers = [payer.customer_id for payer in payers]
+        found = [customer for customer in customers if await self._reader.exists("customers", customer)]
+        if not found:
+            raise TrueupError(f"The key's account does not have {', '.join(customers)}. Use the right account's key.")
+        for customer in found:
+            if await self._reader.has_subscription(customer):
+                return f"The key's account has a subscription of our customer {customer}."
+        raise _DoubtError(
+            f"The key's account has no subscription of {', '.join(found)}, who were imported as payers. Before a "
+            "worker starts, check that it is not the key of another account in your organization."
+        )
 
     async def _check_prices(self) -> str:
         offers = self._catalogue.offers

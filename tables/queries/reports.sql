@@ -84,10 +84,6 @@ ORDER BY id DESC LIMIT $2;
 SELECT coalesce(plan, (SELECT base_plan FROM trueup.config)) AS plan, seats, subscription_id, status, reason
 FROM trueup.derive($1);
 
--- name: some_payers
-SELECT customer_id FROM trueup.workspaces WHERE customer_id IS NOT NULL AND plan IS NOT NULL
-ORDER BY synced_at DESC LIMIT $1;
-
 -- name: guard_count
 SELECT count(*) FROM trueup.enforced_limits;
 

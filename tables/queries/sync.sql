@@ -15,7 +15,7 @@ SELECT (SELECT coalesce(jsonb_agg(t), '[]') FROM trueup.tick($1, $2) AS t) AS wa
 
 -- name: claim
 SELECT outcome, wait, coalesce(customer, '') AS customer_id, coalesce(token::text, '') AS token,
-       expects_subscriptions IS TRUE AS expects_subscriptions, event AS event_id
+       expected, event AS event_id
 FROM trueup.claim_syncs($1, $2, $3, $4);
 
 -- name: finish_claims

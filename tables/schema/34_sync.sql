@@ -12,11 +12,36 @@ BEGIN
     RETURN w;
 END $$;
 
+-- What a read must find at Stripe before it may take anything away, as billing/expected.py describes it; NULL if the
+-- workspace has nothing to lose. A subscription with none of the catalogue's prices is left out. It may have been
+-- stored under another account's key, and the right key would then never find it.
+CREATE OR REPLACE FUNCTION trueup.expected(w trueup.workspaces) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF w.subscriptions <> '[]' THEN
+        RETURN (
+            SELECT jsonb_build_object(
+                'living', coalesce(jsonb_agg(s -> 'id') FILTER (WHERE NOT trueup.has_ended(s ->> 'status')), '[]'),
+                'ended', coalesce(jsonb_agg(s -> 'id') FILTER (WHERE trueup.has_ended(s ->> 'status')), '[]')
+            )
+            FROM jsonb_array_elements(w.subscriptions) AS s
+            WHERE EXISTS (
+                SELECT FROM jsonb_array_elements(s -> 'items') AS item
+                WHERE ARRAY[item ->> 'price', item ->> 'product'] && (SELECT ids FROM trueup.known_ids)
+            )
+        );
+    ELSIF w.plan IS NOT NULL THEN
+        RETURN coalesce(
+            (SELECT jsonb_build_object('prices', prices, 'products', products) FROM trueup.plans WHERE name = w.plan), '{}'
+        );
+    END IF;
+    RETURN NULL;
+END $$;
+
 -- Claims workspaces in the order given, and pays for each one's first request, until the budget runs out.
 -- Outcomes: claimed; later (try again in `wait` seconds); nothing (no work, or another's); and, for the first
 -- workspace that the budget cannot pay for, budget. Those after it get no row.
 CREATE OR REPLACE FUNCTION trueup.claim_syncs(workspace_ids text[], as_priority smallint, rate float8, lease interval)
-RETURNS TABLE (outcome text, wait float8, customer text, token uuid, expects_subscriptions boolean, event text)
+RETURNS TABLE (outcome text, wait float8, customer text, token uuid, expected jsonb, event text)
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -53,7 +78,7 @@ BEGIN
             customer := w.customer_id;
             token := gen_random_uuid();
             event := w.event_id;
-            expects_subscriptions := w.plan IS NOT NULL OR coalesce(w.subscriptions <> '[]', false);
+            expected := trueup.expected(w);
             b := trueup.spend_token(b, as_priority);
             claimed := claimed || workspace;
             tokens := tokens || token;
@@ -118,7 +143,7 @@ BEGIN
 END $$;
 
 -- A read has passed the fence. Any change goes into the history here; `direction` is NULL if the plan stays.
--- The last release's worker gives no dates, and then the stored ones stay.
+-- Without dates, the stored ones stay.
 CREATE OR REPLACE FUNCTION trueup.synced(
     INOUT w trueup.workspaces, said jsonb, dates jsonb, request text, OUT direction text
 ) LANGUAGE plpgsql AS $$

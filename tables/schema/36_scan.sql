@@ -103,9 +103,13 @@ BEGIN
         trueup.unknown_items(jsonb_build_array(jsonb_build_object('status', alike.status, 'items', alike.items)))
     GROUP BY 1;
 
-    -- Another account's key lists none of our customers, and its silence must not confirm the free ones.
+    -- Another account's key lists none of our payers' subscriptions, and its silence must not confirm the free ones.
+    -- It may well list our customers, if an organization shares them.
     UPDATE trueup.scan SET compared_to = '', own_account =
-        EXISTS (SELECT FROM trueup.scan_rows JOIN trueup.workspaces USING (customer_id))
+        EXISTS (
+            SELECT FROM trueup.scan_rows AS r JOIN trueup.workspaces AS w USING (customer_id)
+            WHERE w.plan IS NOT NULL AND w.subscriptions @> jsonb_build_array(jsonb_build_object('id', r.subscription_id))
+        )
         OR NOT EXISTS (SELECT FROM trueup.workspaces WHERE plan IS NOT NULL);
 END $$;
 

@@ -80,7 +80,7 @@ class Scene:
         await self.stack.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.stack.skip_the_wait(workspace)
         (claim,) = await sync.claim(self.stack.db, [workspace], Priority.URGENT, 1e6, _LEASE_SECONDS)
-        said = await self._reader.read_customer(claim.customer_id, claim.expects_subscriptions, self._budget.book)
+        said = await self._reader.read_customer(claim.customer_id, claim.expected, self._budget.book)
         return sync.Result(
             workspace, claim.customer_id, claim.token, said.subscriptions, said.request_id, dates=said.dates
         )

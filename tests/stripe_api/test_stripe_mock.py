@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import replace
 
+from billing.expected import Expected
 from billing.reader import StripeReader
 from billing.settings import Settings
 from streams.events import NEEDED_TYPES
@@ -25,7 +26,7 @@ async def test_it_accepts_every_request_of_the_reader(stripe_mock):
         for status in ["active"] * 101 + ["incomplete_expired"] * 301:
             account.create_subscription(crowded, status=status)
         calls = [
-            *(("read_customer", customer, True, pay) for customer in (plain, crowded, empty)),
+            *(("read_customer", customer, Expected(), pay) for customer in (plain, crowded, empty)),
             ("scan_page", None, None, None, pay),
             ("scan_page", 1, 2**31, subscription, pay),
             ("event_page", NEEDED_TYPES, 1, account.events[-1].id),
@@ -33,6 +34,7 @@ async def test_it_accepts_every_request_of_the_reader(stripe_mock):
             *(("probe", endpoint) for endpoint in ("subscriptions", "events")),
             ("exists", "customers", "cus_none"),
             ("exists", "products", "prod_team"),
+            ("has_subscription", plain),
             ("price", "price_team_monthly"),
             ("clock_skew",),
         ]

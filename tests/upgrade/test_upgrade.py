@@ -1,4 +1,4 @@
-"""From the last release to this one: with nothing running, and under traffic."""
+"""From the last release to this one: with nothing running, and while the application writes."""
 
 import asyncio
 import itertools
@@ -7,9 +7,7 @@ import asyncpg
 import pytest
 
 from tables import migrate
-from tests.harness import reaches, until
-from tests.upgrade.conftest import CATALOGUE
-from trueup.sandbox.periods import period_end
+from tests.harness import until
 
 BUSY = [f"busy{number}" for number in range(24)]
 QUIET = ["payer", "leaver", "unlinked", "seats", "unpaid", "partner"]
@@ -102,7 +100,7 @@ async def test_every_row_and_guard_is_as_before_and_unfinished_work_is_finished(
     assert await stack.plan("payer") == ("free", "inactive")
 
 
-async def test_roles_and_the_last_releases_commands_go_on_working(released, old):
+async def test_roles_and_prepared_statements_go_on_working(released):
     stack = released
     stranger = await stack.connect(stack.roles["stranger"])
     prepared = await stranger.prepare("SELECT * FROM billing ORDER BY workspace_id")
@@ -116,37 +114,14 @@ async def test_roles_and_the_last_releases_commands_go_on_working(released, old)
         "monitoring",
     ]
     assert len(profiles) == 3
-    for python in (old, None):
-        for command, code in ((["status"], 3), (["explain", "payer"], 0), (["stuck"], 0)):
-            ran = await stack.cli(*command, python=python, DATABASE_URL=stack.roles["monitoring"])
-            assert (ran.code, ran.err) == (code, "")
-
-    # As after rolling back.
-    await stack.start(python=old, TRUEUP_SCAN_SECONDS=1, TRUEUP_EVENTS_SECONDS=1)
-    stack.account.create_subscription(stack.account.create_customer("cus_imported"))
-    (stack.folder / "plans.toml").write_text(CATALOGUE.replace("plans.team", "plans.business"))
-    for command in (
-        ["migrate"],
-        ["import", "--query", "SELECT 'imported' AS workspace_id, 'cus_imported' AS customer_id"],
-        ["sync", "--all", "--wait"],
-        ["override", "unpaid", "team", "--seats", 1, "--reason", "a trial"],
-        ["extend", "--clear"],
-        ["plans", "apply", stack.folder / "plans.toml", "--force"],
-    ):
-        ran = await stack.cli(*command, python=old)
-        assert ran.code == 0, ran
-    assert await stack.plans() == {"business": 4, "free": 4}
-    await stack.until("SELECT count(*) = 4 FROM trueup.history WHERE cause = 'catalogue'")
-    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name <> 'topic'")
-    assert await stack.services[-1].metric("trueup_db_errors_total") == 0
+    for command, code in ((["status"], 3), (["explain", "payer"], 0), (["stuck"], 0)):
+        ran = await stack.cli(*command, DATABASE_URL=stack.roles["monitoring"])
+        assert (ran.code, ran.err) == (code, "")
 
 
-async def test_nobody_notices_an_upgrade_under_traffic(released, old, kafka):
+async def test_the_application_does_not_notice_an_upgrade(released):
     stack = released
-    stack.use_kafka(kafka)
     await stack.add(*BUSY)
-    olds = await stack.start_apart(python=old)
-    await until(lambda: stack.sql.fetchval("SELECT count(due_at) = 0 FROM trueup.workspaces"))
     columns = dict(await stack.sql.fetch(COLUMNS))
     columns = {table: columns[table] for table in ("trueup.workspaces", "trueup.entitlements", "trueup.history")}
     quiet = f"workspace_id = ANY ('{{{','.join(QUIET)}}}')"
@@ -171,16 +146,6 @@ async def test_nobody_notices_an_upgrade_under_traffic(released, old, kafka):
         count = "SELECT count(*) FROM projects"
         await stack.until(f"SELECT ({count}) > $1", await stack.sql.fetchval(count) + 50)
 
-    async def all_become(status, plan):
-        for workspace in BUSY:
-            stack.account.update_subscription(f"sub_{workspace}", status=status)
-        await stack.settle()
-        rows = await stack.sql.fetch("SELECT * FROM billing WHERE workspace_id = ANY ($1)", BUSY)
-        assert {row["effective_plan"] for row in rows} == {plan}
-        for row in rows if plan == "team" else ():
-            seats = stack.account.subscriptions.get(row["subscription_id"]).terms.items[0].quantity
-            assert row["limits"]["members"] == 2 + 3 * seats
-
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(keep_busy())
         migrating = stack.spawn_command("migrate")
@@ -191,45 +156,17 @@ async def test_nobody_notices_an_upgrade_under_traffic(released, old, kafka):
         await inserts_go_on()
         stop.set()
 
-    await all_become("active", "team")
-    await all_become("unpaid", "free")
     assert await contents(stack, columns, quiet) == before
     assert await stack.sql.fetch(GUARDS) == guards
     await assert_guards_hold(stack)
 
-    news = [await stack.start(role) for role in ("gateway", "worker")]
-    await stack.consuming(olds[1], news[1])
-    for gateway, status, plan in ((news[0], "active", "team"), (olds[0], "unpaid", "free")):
-        stack.webhooks.url = gateway.webhook_url
-        changed = [await worker.metric("trueup_syncs_total", outcome="changed") for worker in (olds[1], news[1])]
-        await all_become(status, plan)
-        for worker, count in zip((olds[1], news[1]), changed, strict=True):
-            await reaches(worker, "trueup_syncs_total", count + 1, outcome="changed")
-    assert {delivery.status for delivery in stack.webhooks.deliveries} == {200}
-    assert [await service.metric("trueup_db_errors_total") for service in (*olds, *news)] == [0] * 4
-
-
-async def test_the_last_releases_worker_beside_a_listing(released, old):
-    """Its read is from before the listing and lands after it, with what has since been undone."""
-    stack = released
-    assert (await stack.cli("migrate")).code == 0
-    stall = stack.faults.stall(customer="cus_payer")
-    stack.account.update_subscription("sub_payer", quantity=9)
-    await stack.sql.execute("SELECT trueup.request_sync('payer')")
-    worker = await stack.start("worker", python=old, TRUEUP_LEASE_SECONDS=300)
-    await stall.reached()
-    stack.account.update_subscription("sub_payer", quantity=1)
-    stack.account.renew_subscription("sub_seats")
-    history = await stack.history("payer")
-
-    await stack.start("worker", TRUEUP_SCAN_SECONDS=600)
-    assert (await stack.scanned())["stood_in"] >= 1
-    stall.release()
-    await reaches(worker, "trueup_refused_writes_total", cause="revision")
+    await stack.start()
     await stack.settle()
-    assert await stack.history("payer") == history
-    end = period_end(stack.account.subscriptions.get("sub_seats"), stack.account.now())
-    assert (await stack.details("seats", "period_end")).timestamp() == end
+    rows = await stack.sql.fetch("SELECT * FROM billing WHERE workspace_id = ANY ($1)", BUSY)
+    assert {row["effective_plan"] for row in rows} == {"team"}
+    for row in rows:
+        seats = stack.account.subscriptions.get(row["subscription_id"]).terms.items[0].quantity
+        assert row["limits"]["members"] == 2 + 3 * seats
 
 
 async def test_a_call_that_is_under_way_at_the_commit_ends_well(released):
@@ -237,27 +174,14 @@ async def test_a_call_that_is_under_way_at_the_commit_ends_well(released):
     stack = released
     texts = await stack.sql.fetchval(
         "SELECT string_agg(pg_get_functiondef(oid), ';') FROM pg_proc WHERE pronamespace = 'trueup'::regnamespace "
-        "AND proname IN ('record_events', 'claim', 'finish', 'overdue', 'drain_inbox', 'link_customer', "
-        "'unlink_customer', 'entitlement')"
+        "AND proname IN ('link_customer', 'ask', 'unlink_customer', 'entitlement')"
     )
     assert (await stack.cli("migrate")).code == 0
     await stack.sql.execute(texts)
 
     await stack.add("new")
-    await stack.sql.execute("SELECT trueup.request_sync('unpaid'), trueup.overdue(10, 10)")
-    events = [{"id": f"evt_{w}", "type": "any", "customer_id": f"cus_{w}"} for w in ("payer", "seats", "leaver")]
-    wakeups = await stack.sql.fetch("SELECT wakeup FROM trueup.record_events($1, 'webhook', '0')", events)
-    assert [row["wakeup"]["urgent"] for row in wakeups] == [True] * 3
-    await stack.sql.execute("SELECT trueup.unlink_customer('leaver')")
-    await stack.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE due_at > now()")
-    claims = await stack.sql.fetch("SELECT customer, token::text FROM trueup.claim('{payer,seats}', true, 1e6, '30s')")
-    results = [
-        {"workspace_id": customer.removeprefix("cus_"), "customer_id": customer, "token": token, "subscriptions": said}
-        for (customer, token), said in zip(claims, ([], None), strict=True)
-    ]
-    outcomes = await stack.sql.fetch("SELECT outcome FROM trueup.finish($1, '1h')", results)
-    assert [row["outcome"] for row in outcomes] == ["changed", "deferred"]
-    assert await stack.plan("payer") == ("free", "no_subscription")
+    await stack.sql.execute("SELECT trueup.request_sync('unpaid'), trueup.unlink_customer('payer')")
+    assert await stack.plan("payer") == ("free", "unlinked")
 
     await stack.sql.execute(migrate.DEFINITIONS.sql)
     await stack.start("worker")

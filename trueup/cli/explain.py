@@ -9,6 +9,7 @@ import click
 
 from billing.catalogue import describe
 from billing.errors import ERROR_ADVICE, TrueupError
+from billing.expected import Expected
 from billing.settings import load_settings
 from billing.subscriptions import Stored
 from tables import account, explanation, operators, plans
@@ -106,9 +107,10 @@ async def _read_stripe(db: Database, customer: str | None, stripe_id: str) -> tu
             await pay()
             customer = await reader.owner_of(stripe_id)
         customer = customer or stripe_id
+        expected = await account.expected(db, customer) or Expected()
         try:
             await pay()
-            reading = await reader.read_customer(customer, True, pay)
+            reading = await reader.read_customer(customer, expected, pay)
         except ReadError as error:
             return customer, _Unread(str(error), error.kind, error.request_id)
     derived = await explanation.derive(db, reading.subscriptions)

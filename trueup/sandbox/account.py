@@ -40,7 +40,8 @@ CustomerState = tuple[tuple[str, str, tuple[tuple[str, int], ...]], ...]
 
 
 class Account:
-    def __init__(self, livemode: bool = False) -> None:
+    def __init__(self, livemode: bool = False, shares_with: "Account | None" = None) -> None:
+        """An account that `shares_with` another has the same customers, as in an organization, and nothing else."""
         self.id = new_id("acct")
         self.livemode = livemode
         self.clock: Callable[[], float] = time.time
@@ -50,7 +51,7 @@ class Account:
         self.on_event: Callable[[Event], None] | None = None
         self.products: Store[Product] = Store("product")
         self.prices: Store[Price] = Store("price")
-        self.customers: Store[Customer] = Store("customer")
+        self.customers: Store[Customer] = shares_with.customers if shares_with else Store("customer")
         self.subscriptions: Store[Subscription] = Store("subscription")
         self.event_store: Store[Event] = Store("event")
         self.events: list[Event] = []
@@ -116,12 +117,16 @@ class Account:
 
     def delete_customer(self, customer: str) -> None:
         record = self.living_customer(customer)
-        for subscription in record.subscriptions:
+        for subscription in self.subscriptions_of(record):
             if subscription.terms.status not in ENDED:
                 self._apply(subscription, subscription.terms._replace(status="canceled"))
         record.deleted = True
         self._remember(record)
         self._announce("customer.deleted", record)
+
+    def subscriptions_of(self, customer: Customer) -> list[Subscription]:
+        """A shared customer's record has those of every account."""
+        return [each for each in customer.subscriptions if self.subscriptions.find(each.id) is each]
 
     def living_customer(self, customer: str, param: str = "id") -> Customer:
         record = self.customers.get(customer, param)
@@ -304,7 +309,7 @@ class Account:
         if self.keep_history:
             state = tuple(
                 (each.id, each.terms.status, tuple((item.price.id, item.quantity) for item in each.terms.items))
-                for each in customer.subscriptions
+                for each in self.subscriptions_of(customer)
             )
             self._history.setdefault(customer.id, []).append((time.time(), state))
 

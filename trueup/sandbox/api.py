@@ -254,7 +254,7 @@ def cancel_subscription(call: Call) -> Json:
 def _subscriptions_of(call: Call, customer_id: str) -> Sequence[Subscription]:
     customer = call.account.customers.find(customer_id)
     if customer and not (customer.deleted and call.faults.deleted_customer_is_unknown):
-        return customer.subscriptions
+        return call.account.subscriptions_of(customer)
     if call.faults.unknown_customer_lists_empty:
         return ()
     raise missing("customer", customer_id, "customer")

@@ -40,6 +40,7 @@ class Sandbox:
         self.api_key = api_key or f"sk_{mode}_{secrets.token_hex(16)}"
         self.restricted_key = f"rk_{mode}_{secrets.token_hex(16)}"
         self.other_account_key = f"sk_{mode}_{secrets.token_hex(16)}"
+        self.sibling_key = f"sk_{mode}_{secrets.token_hex(16)}"
         self.faults = Faults()
         self.webhooks = Webhooks(webhook_secret or f"whsec_{secrets.token_hex(16)}", livemode, self.faults)
         self.requests: list[Request] = []
@@ -51,10 +52,12 @@ class Sandbox:
         with self.account.quietly():
             self.account.create_price("price_team_monthly", "prod_team")
             self.account.create_price("price_team_yearly", "prod_team", interval="year", unit_amount=20_000)
+        self.sibling = Account(livemode, shares_with=self.account)
         self._accounts = {
             self.api_key: self.account,
             self.restricted_key: self.account,
             self.other_account_key: Account(livemode),
+            self.sibling_key: self.sibling,
         }
         self._answered: dict[tuple[str, str], tuple[object, Json]] = {}
         self._control = Control(self.account, self.faults, self.webhooks, self.request_counts)
