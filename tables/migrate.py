@@ -11,7 +11,7 @@ from billing import ids
 from billing.catalogue import MOST, RESETS, Catalogue
 from billing.errors import TrueupError
 from billing.subscriptions import ENDED
-from tables import access
+from tables import access, indexes
 from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session
 from tables.errors import DatabaseError
 from tables.queue import Priority
@@ -98,14 +98,17 @@ async def _recovery(db: Session) -> list[Step]:
 
 
 def _text(steps: list[Step]) -> str:
-    return "\n".join([*(f"-- {step.name}\n{step.sql}" for step in steps), SQL["close_migration"] % _CHECKSUM])
+    texts = [f"-- {step.name}\n{step.sql}" for step in steps]
+    return "\n".join([*texts, indexes.BUILD_QUICK_ONES, SQL["close_migration"] % _CHECKSUM])
 
 
 async def script(db: Session) -> str:
-    """What `migrate` would run, as one transaction."""
-    if not (steps := await pending(db)):
-        return ""
-    return "\n".join(["BEGIN;", SQL["prepare_migrations"], SQL["lock_for_migration"], _text(steps), "COMMIT;\n"])
+    """What `migrate` would run: one transaction, and then the indexes that are too large to build within it."""
+    parts, missing = [], await indexes.missing(db)
+    if steps := await pending(db):
+        parts = ["BEGIN;", SQL["prepare_migrations"], SQL["lock_for_migration"], _text(steps), "COMMIT;\n"]
+        missing = [index for index in missing if not index.is_quick]
+    return "\n".join([*parts, *(statement for index in missing for statement in index.statements())])
 
 
 def installation_script(catalogue: Catalogue | None) -> str:
@@ -125,6 +128,7 @@ async def migrate(
     # Also with nothing to apply: a restore without privileges takes every role's rights, and gives PUBLIC some.
     migrated.mended = await access.mend(db)
     migrated.faults = await access.faults(db)
+    await indexes.build(db, tell)
     for constraint in await db.rows(_Constraint, "unvalidated_constraints"):
         await _validate(db, constraint)
     return migrated

@@ -39,10 +39,11 @@ BEGIN
         LEFT JOIN LATERAL (SELECT * FROM trueup.workspaces WHERE workspace_id = i.workspace_id LIMIT 1) AS w ON true
     ), written AS (
         INSERT INTO trueup.workspaces AS w
-            (workspace_id, customer_id, plan, seats, synced_at, reason, revision, due_at, cause, pending_since)
+            (workspace_id, customer_id, plan, seats, synced_at, reason, revision, due_at, cause, pending_since, imported_at)
         SELECT workspace_id, customer_id, plan, seats, synced_at,
                CASE WHEN plan IS NULL THEN 'never_synced' ELSE 'subscribed' END,
-               nextval('trueup.revisions'), statement_timestamp(), how, statement_timestamp()
+               nextval('trueup.revisions'), statement_timestamp(), how, statement_timestamp(),
+               CASE WHEN how = 'import' THEN statement_timestamp() END
         FROM given
         -- Clearing the fence refuses a read that was claimed before the workspace was known to be paid, and so would
         -- accept an empty list of subscriptions unproven.
@@ -50,7 +51,8 @@ BEGIN
             customer_id = excluded.customer_id, plan = excluded.plan, seats = excluded.seats,
             synced_at = excluded.synced_at, reason = excluded.reason, revision = nextval('trueup.revisions'),
             due_at = least(w.due_at, excluded.due_at), cause = coalesce(w.cause, how),
-            pending_since = coalesce(w.pending_since, excluded.pending_since), fence = NULL, lease_until = NULL
+            pending_since = coalesce(w.pending_since, excluded.pending_since), fence = NULL, lease_until = NULL,
+            imported_at = excluded.imported_at
         WHERE CASE how
             WHEN 'link' THEN w.customer_id IS NULL
             ELSE w.subscriptions IS NULL AND (w.customer_id = excluded.customer_id OR w.revision = 0)
@@ -143,8 +145,6 @@ BEGIN
         failures = 0, failed_at = NULL, error_kind = NULL, error = NULL, error_request_id = NULL
     WHERE workspace_id = workspace;
     DELETE FROM trueup.queue WHERE workspace_id = workspace;
-    IF trueup.paid_plan(w.plan) IS NOT NULL THEN
-        PERFORM trueup.record_change(w, w.plan, NULL, 'unlink');
-    END IF;
-    PERFORM trueup.announce(workspace);
+    -- Also if the plan stays. It is how forget_workspace finds a former customer who never paid.
+    PERFORM trueup.record_change(w, w.plan, NULL, 'unlink');
 END $$;

@@ -161,6 +161,16 @@ BEGIN
         SELECT s ->> 'id', w.customer_id FROM jsonb_array_elements(said) AS s
         ON CONFLICT DO NOTHING;
     END IF;
+    -- The plan is no news only while reads confirm the imported one. If the import gave none, the first read may find
+    -- one that was bought before it.
+    IF w.imported_at IS NOT NULL AND (w.plan = was.plan OR (
+        was.plan IS NULL AND w.plan IS NOT NULL AND EXISTS (
+            SELECT FROM jsonb_array_elements(said) AS s
+            WHERE s ->> 'id' = w.subscription_id AND to_timestamp((s -> 'created')::bigint) <= w.imported_at
+        )
+    )) IS NOT TRUE THEN
+        w.imported_at := NULL;
+    END IF;
     IF (w.plan, w.seats) IS DISTINCT FROM (was.plan, was.seats) THEN
         direction := trueup.record_sync(was, w, request);
     END IF;
@@ -184,7 +194,7 @@ BEGIN
         subscriptions = e.subscriptions, dates = e.dates, request_id = e.request_id,
         synced_at = e.synced_at, synced_revision = e.synced_revision,
         plan = e.plan, seats = e.seats, subscription_id = e.subscription_id, status = e.status, reason = e.reason,
-        addons = e.addons, phases = e.phases,
+        addons = e.addons, phases = e.phases, imported_at = e.imported_at,
         due_at = e.due_at, cause = e.cause, event_id = e.event_id, pending_since = e.pending_since,
         fence = NULL, lease_until = NULL,
         failures = e.failures, failed_at = e.failed_at,

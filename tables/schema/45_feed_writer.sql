@@ -40,7 +40,14 @@ BEGIN
         ON CONFLICT (workspace_id) DO UPDATE SET id = excluded.id, entitlement = excluded.entitlement, look_at = excluded.look_at
     ), written AS (
         INSERT INTO trueup.feed
-        SELECT id, statement_timestamp(), workspace_id, 'entitlement', c.direction, old, new
+        SELECT id, statement_timestamp(), workspace_id, 'entitlement', CASE
+            -- Until Stripe's status has been told, the plan that a workspace had before its import is no upgrade.
+            WHEN c.direction = 'upgrade' AND old ->> 'status' IS NULL AND (
+                SELECT imported_at IS NOT NULL AND plan = new ->> 'effective_plan'
+                FROM trueup.workspaces WHERE workspace_id = numbered.workspace_id
+            ) THEN 'same'
+            ELSE c.direction
+        END, old, new
         FROM numbered, trueup.change(
             -- A workspace that is older than the feed has not just been upgraded.
             coalesce(old ->> 'effective_plan', CASE WHEN head.is_first_pass THEN new ->> 'effective_plan' END),

@@ -3,6 +3,7 @@
 import asyncpg
 import pytest
 
+from tables import feed
 from tests.feed.support import IS_WRITTEN
 from tests.harness import reaches
 from tests.usage.support import consume
@@ -111,3 +112,73 @@ async def test_it_is_the_operators_and_leaves_the_history_append_only(stack):
         await stack.sql.execute("SELECT trueup.forget_workspace(7); DELETE FROM trueup.history")
     assert await stack.sql.fetchval("SELECT trueup.forget_workspace(7)")
     assert (await consume(stack.sql, "ever", workspace="7"))["used"] == 1
+
+
+async def test_a_former_customer_who_never_paid_goes_too(stack):
+    await stack.add("erased", status="incomplete")
+    service = await stack.start()
+    await stack.settle()
+    service.stop()
+    await stack.sql.execute("SELECT trueup.unlink_customer('erased')")
+    await feed.write(stack.db)
+    await stack.sql.execute("UPDATE trueup.feed SET at = '2020-01-01'; SELECT trueup.prune_feed(100)")
+    await stack.sql.execute("SELECT trueup.forget_workspace('erased')")
+    assert await traces(stack, "(cus|sub)_erased") == {}
+
+
+@pytest.mark.parametrize("known_from", ["the history alone", "the feed alone"])
+async def test_a_former_owners_rows_lose_the_customer(stack, known_from):
+    await stack.link("first", "cus_moved")
+    await feed.write(stack.db)
+    await stack.sql.execute("SELECT trueup.unlink_customer('first'), trueup.link_customer('erased', 'cus_moved')")
+    if known_from == "the feed alone":
+        await feed.write(stack.db)
+        await stack.sql.execute("SELECT trueup.prune('-1 day', 100)")
+    await stack.sql.execute("SELECT trueup.forget_workspace('erased')")
+    assert await traces(stack, "cus_moved") == {}
+
+
+# Rows for a range of workspaces, in every table that grows with them. Each customer once had another workspace.
+CROWD = """
+    CREATE TEMP TABLE ids AS SELECT n, 'w' || n AS w, 'cus_' || n AS c, 'sub_' || n AS s,
+        jsonb_build_object('customer_id', 'cus_' || n) AS e FROM generate_series({}, {}) AS n;
+    INSERT INTO trueup.workspaces (workspace_id, customer_id) SELECT w, c FROM ids;
+    INSERT INTO trueup.history (workspace_id, customer_id, direction, cause)
+    SELECT unnest(ARRAY[w, 'former' || n]), c, 'same', 'unlink' FROM ids;
+    INSERT INTO trueup.feed SELECT 2 * n, now(), w, 'entitlement', 'same', NULL, e FROM ids;
+    INSERT INTO trueup.feed SELECT 2 * n + 1, now(), 'former' || n, 'entitlement', 'same', e, '{{}}' FROM ids;
+    INSERT INTO trueup.told SELECT unnest(ARRAY[w, 'former' || n]), n, e, now() FROM ids;
+    INSERT INTO trueup.announcements (workspace_id) SELECT w FROM ids;
+    INSERT INTO trueup.subscription_owners SELECT s, c FROM ids;
+    INSERT INTO trueup.arrears SELECT s, now() FROM ids;
+    INSERT INTO trueup.lookups SELECT s, 'evt_' || n FROM ids;
+    INSERT INTO trueup.events (event_id, type, source, customer_id) SELECT 'evt_' || n, 't', 'webhook', c FROM ids;
+    INSERT INTO trueup.scan_rows SELECT c, s, '{{}}' FROM ids;
+    INSERT INTO trueup.unlinked_payers SELECT c, s, 'team' FROM ids;
+    INSERT INTO trueup.written_meanwhile SELECT w FROM ids;
+    INSERT INTO trueup.unconfirmed SELECT w, now() FROM ids;
+    INSERT INTO trueup.inbox SELECT w, n, 'request', true FROM ids;
+    INSERT INTO trueup.queue (workspace_id, priority, queued_at, wakeups) SELECT w, 30, now(), 0 FROM ids;
+    DROP TABLE ids;
+"""
+ROWS_READ = """
+    SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class
+    WHERE relnamespace = 'trueup'::regnamespace AND relkind IN ('r', 'i')
+"""
+
+
+@pytest.mark.parametrize("at_first", [0, 20, 200])
+@pytest.mark.parametrize("analyzed_again", [False, True])
+async def test_it_reads_only_the_workspaces_own_rows(stack, at_first, analyzed_again):
+    """On a connection that made its plans while the tables were small."""
+    sql, forget = await stack.connect(), "SELECT trueup.forget_workspace('w' || n) FROM generate_series($1::int, $2) n"
+    await sql.execute(CROWD.format(1, at_first) + "ANALYZE;" + CROWD.format(201, 210))
+    await sql.execute(forget, 201, 210)
+    await sql.execute(CROWD.format(1001, 6000) + "ANALYZE" * analyzed_again)
+
+    async with sql.transaction():
+        before = dict(await sql.fetch(ROWS_READ))
+        assert [erased for (erased,) in await sql.fetch(forget, 3001, 3050)] == [True] * 50
+        read = {name: count - before[name] for name, count in await sql.fetch(ROWS_READ)}
+    assert {name: count for name, count in read.items() if count > 50 * 10} == {}
+    assert read["history_by_customer"] >= 50, "the counters are on"
