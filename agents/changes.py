@@ -32,6 +32,9 @@ class Progress(BaseModel):
     fill_after: str | None = None  # The last workspace sent, while all are being sent.
     ends: Offsets = {}  # The highest seen. A topic that ends earlier has lost records.
     checked: Offsets = {}  # How far it has been read back.
+    # Keys go to this many partitions, however many are added. A key that moved would leave its old value behind, and
+    # a consumer might read that last.
+    spread: int = 0
 
     def refill(self, ends: Offsets) -> None:
         self.fill_after, self.ends, self.checked = "", ends, {}
@@ -52,17 +55,22 @@ class TopicKeeper:
         progress, cursors = Progress(**run.state), await feed.cursors(self._db)
         is_ours = progress.topic == self._name
         if not is_ours or not cursors.pruned_id <= progress.sent_id <= cursors.newest_id:
-            progress = Progress(topic=self._name, sent_id=cursors.newest_id)
+            progress = Progress(topic=self._name, sent_id=cursors.newest_id, spread=progress.spread if is_ours else 0)
         while True:
             async with changes.connect(self._settings, self._name, is_ours=is_ours) as topic:
                 await self._follow(run, topic, progress)
             # Whoever made the topic again may have chosen other partitions, or no compaction.
             log.warning("the changes topic has lost records", topic=self._name)
             progress.refill({})
+            progress.spread = 0
 
     async def _follow(self, run: Run, topic: ChangesTopic, progress: Progress) -> None:
         """Until the topic is found to have lost records."""
-        if (ends := await topic.ends()).keys() != progress.ends.keys():
+        ends = await topic.ends()
+        if progress.spread > len(ends) or any(ends.get(number, -1) < end for number, end in progress.ends.items()):
+            return
+        progress.spread = progress.spread or len(progress.ends or ends)
+        if ends.keys() != progress.ends.keys():
             log.info("filling the changes topic", topic=self._name)
             progress.refill(ends)
         self._has_news.set()
@@ -80,7 +88,7 @@ class TopicKeeper:
             self._has_news.clear()
             seen, checked = await topic.read(progress.checked, ends)
             batch = await feed.topic_batch(self._db, progress.sent_id, progress.fill_after, seen)
-            placed = await topic.send(batch.records)
+            placed = await topic.send(batch.records, progress.spread)
             if any(offset < ends[number] for number, offset in placed):
                 return
             metrics.changes_published.labels("change").inc(len(placed) - batch.corrections)

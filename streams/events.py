@@ -16,6 +16,21 @@ NEEDED_TYPES = (
     "customer.subscription.pending_update_applied",
     "customer.deleted",
 )
+# Thin events that say what an update has changed. They have no snapshot form, and a renewal sends none of them.
+SPECIFIC_TYPES = (
+    "customer.subscription.active",
+    "customer.subscription.past_due",
+    "customer.subscription.unpaid",
+    "customer.subscription.trialing",
+    "customer.subscription.incomplete",
+    "customer.subscription.incomplete_expired",
+    "customer.subscription.cancel_at_changed",
+    "customer.subscription.trial_end_changed",
+    "customer.subscription.item_added",
+    "customer.subscription.item_removed",
+    "customer.subscription.item_price_changed",
+    "customer.subscription.item_quantity_changed",
+)
 # All but the type that a renewal has say by themselves that something has changed.
 _NEWS_TYPES = frozenset(NEEDED_TYPES) - {"customer.subscription.updated"}
 # Worth a look if they are sent. Their thin forms name neither customer nor subscription, and so are irrelevant.
@@ -58,6 +73,9 @@ def read_event(payload: object, account_id: str | None = None) -> Event | EventO
     livemode = _field(payload, "livemode")
     hint = _hint(subject) if customer and kind.startswith("customer.subscription.") else None
     mode = livemode if isinstance(livemode, bool) else None
+    if kind in SPECIFIC_TYPES:
+        # By its own id. By that of the update behind it, it would be a duplicate of an event that is not urgent.
+        return Event(event_id, kind, mode, customer, subscription, hint, is_news=True)
     # Catch-up lists snapshot events, so a thin one goes by its snapshot's id where it gives that.
     snapshot_id = _field(payload, "snapshot_event") if thin else event_id
     twin = None if is_stripe_id(snapshot_id) else twin_of(payload)

@@ -14,7 +14,7 @@ from billing.reader import ReadError, StripeReader
 from billing.settings import Settings, load_settings
 from streams import changes, topic
 from streams.signatures import TOLERANCE_SECONDS, Verifier, split_secrets
-from tables import access, account, guards, installation, migrate, plans, reports
+from tables import access, account, guards, indexes, installation, migrate, plans, reports
 from tables.database import Database
 
 _SKEW_SECONDS = 30
@@ -111,6 +111,8 @@ class _Examination:
         await installation.require_current(self._db)
         if await migrate.pending(self._db):
             raise _DoubtError("Its functions and views are those of another build. Run `trueup migrate`.")
+        if missing := [index.name for index in await indexes.missing(self._db)]:
+            raise _DoubtError(f"Indexes are missing or unfinished: {', '.join(missing)}. Run `trueup migrate`.")
         return f"Version {await migrate.version(self._db)}."
 
     async def _check_access(self) -> str:
@@ -198,7 +200,7 @@ class _Examination:
                     raise TrueupError(f"Topic {name} is missing or hidden from this user. Run `trueup topic`.")
                 found.append(f"{name} has {partitions} partitions.")
             if settings.changes_topic:
-                await changes.require_compact(client, settings.changes_topic, may_alter=False)
+                await changes.require_config(client, settings.changes_topic)
         return " ".join(found)
 
     async def _check_clock(self) -> str:

@@ -5,7 +5,10 @@ import json
 import sqlite3
 import sys
 
+import pytest
 from aiokafka import AIOKafkaProducer
+from aiokafka.admin import NewPartitions
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from streams import changes, topic
 from tables import feed
@@ -48,7 +51,7 @@ async def test_it_is_filled_followed_corrected_and_filled_again(topic_stack):
     await until(lambda: "filling" in stack.services[0].output().partition("filling")[2], "a second filling")
     await topic_is_true(stack)
     async with topic.admin(settings_of(stack)) as admin:
-        await changes.require_compact(admin, name, may_alter=False)
+        await changes.require_config(admin, name)
 
 
 async def test_a_topic_of_someone_elses_is_left_alone_and_an_empty_one_is_made_compact(topic_stack):
@@ -66,6 +69,60 @@ async def test_a_topic_of_someone_elses_is_left_alone_and_an_empty_one_is_made_c
     stack.settings["TRUEUP_CHANGES_TOPIC"] += ".empty"
     await stack.start("worker")
     await topic_is_true(stack)
+
+
+async def config_of(stack, name):
+    async with topic.admin(settings_of(stack)) as admin:
+        (described,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
+    return {key: value for key, value, *_ in described.resources[0][-1]}
+
+
+@pytest.mark.parametrize("made_by", ["trueup", "a broker, on demand"])
+async def test_tombstones_are_kept_for_as_long_as_the_feed(topic_stack, made_by):
+    stack, name = topic_stack, topic_stack.settings["TRUEUP_CHANGES_TOPIC"]
+    if made_by != "trueup":
+        await topic.ensure_topic(settings_of(stack), name, {})
+    await stack.sql.execute(GRANTS, 1)
+    await stack.start("worker")
+    await topic_is_true(stack)
+    kept = int((await config_of(stack, name))["delete.retention.ms"])
+    await stack.sql.execute("UPDATE trueup.feed SET at = now() - $1 * interval '1 ms'", kept)
+    assert await stack.sql.fetchval("SELECT trueup.prune_feed(10)")
+
+
+async def test_a_topic_that_drops_tombstones_early_is_kept_reported_and_mended(topic_stack):
+    stack, name = topic_stack, topic_stack.settings["TRUEUP_CHANGES_TOPIC"]
+    await topic.ensure_topic(settings_of(stack), name, {"cleanup.policy": "compact", "segment.ms": "7654321"})
+    await stack.sql.execute(GRANTS, 1)
+    worker = await stack.start("worker")
+    await topic_is_true(stack)
+    assert "Run `trueup topic`" in worker.output()
+    doctor = await stack.cli("doctor")
+    assert (doctor.code != 0, "keeps tombstones for under 35 days" in doctor.out) == (True, True)
+
+    assert await changes.keep_tombstones(settings_of(stack), name)
+    assert "tombstones" not in (await stack.cli("doctor")).out
+    assert (await config_of(stack, name))["segment.ms"] == "7654321"
+
+
+async def test_added_partitions_move_no_key(topic_stack):
+    stack, name = topic_stack, topic_stack.settings["TRUEUP_CHANGES_TOPIC"]
+    await stack.sql.execute(GRANTS, 40)
+    worker = await stack.start("worker")
+    await topic_is_true(stack)
+    worker.stop()
+    async with topic.admin(settings_of(stack)) as admin:
+        await admin.create_partitions({name: NewPartitions(7)})
+
+    async def has_seven():
+        return len((await records(stack))[1]) == 7
+
+    await until(has_seven)
+    await stack.sql.execute("SELECT trueup.revoke_plan(workspace_id, 'team') FROM trueup.workspaces")
+    await stack.start("worker")
+    await topic_is_true(stack)
+    _, ends = await records(stack)
+    assert sorted(number for number, end in ends.items() if end) == ["0", "1", "2", "3"]
 
 
 async def test_a_missing_right_is_named_and_shows_as_a_delay(topic_stack, kafka):

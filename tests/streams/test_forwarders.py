@@ -3,10 +3,14 @@
 import base64
 import hmac
 import json
+import re
 import time
 
 import pytest
 
+from streams.events import SPECIFIC_TYPES
+from tables.queue import Priority
+from tests.docs.markdown import ROOT
 from trueup.sandbox import sign
 
 KEY = b"a forwarder's key, 32 bytes long"
@@ -136,3 +140,28 @@ async def test_catch_up_knows_a_thin_events_snapshot_and_still_finds_a_lost_one(
     await stack.settle()
     found = [await worker.metric("trueup_caught_up_events_total", outcome=each) for each in ("duplicate", "accepted")]
     assert (found, len(stack.reads("cus_kept")), await stack.plan("lost")) == ([4, 1], reads, ("free", "inactive"))
+
+
+def test_the_guide_subscribes_to_every_specific_thin_event():
+    table = (ROOT / "docs/stripe.md").read_text().partition("`v1.customer.subscription.` and |")[2].partition("\n\n")[0]
+    assert tuple(f"customer.subscription.{name}" for name in re.findall(r"`(\w+)`", table)) == SPECIFIC_TYPES
+
+
+async def test_a_thin_event_that_names_a_change_is_urgent_even_after_its_update(stack):
+    urgent = ["active", "past_due", "unpaid", "trialing", "incomplete", "incomplete_expired"]
+    urgent += ["cancel_at_changed", "trial_end_changed"]
+    urgent += ["item_added", "item_removed", "item_price_changed", "item_quantity_changed"]
+    others = ["updated", "default_payment_method_changed", "item_tax_rates_changed"]
+    await stack.add(*urgent, *others)
+    worker = await stack.start("worker")
+    await stack.settle()
+    worker.stop()
+    await stack.start("gateway")
+    for kind in urgent + others:
+        stack.webhooks.hold()
+        stack.account.update_subscription(f"sub_{kind}", quantity=2)
+        update = json.loads(stack.webhooks.body(stack.webhooks.take()[-1], thin=True))
+        assert await stack.post(update) == (200, "accepted")
+        await stack.post(update | {"id": f"evt_{kind}", "type": f"v1.customer.subscription.{kind}"})
+    priorities = dict(await stack.sql.fetch("SELECT workspace_id, priority FROM trueup.queue"))
+    assert priorities == dict.fromkeys(urgent, Priority.URGENT) | dict.fromkeys(others, Priority.EVENT)
