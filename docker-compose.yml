@@ -87,6 +87,14 @@ services:
     depends_on:
       migrate: { condition: service_completed_successfully }
 
+  # The gateway faces the internet, so it gets a role that can only take events in.
+  roles:
+    image: postgres:17.6
+    command: [psql, "postgresql://trueup:local-only@postgres:5432/trueup", -v, ON_ERROR_STOP=1, -f, /etc/trueup/gateway-role.sql]
+    volumes: ["./deploy/gateway-role.sql:/etc/trueup/gateway-role.sql:ro"]
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+
   # Stands in for an application, which would link each workspace as it creates the customer.
   link:
     <<: *trueup
@@ -100,9 +108,14 @@ services:
   gateway:
     <<: *service
     command: [gateway]
+    environment:
+      DATABASE_URL: postgresql://trueup_gateway:local-only-gateway@postgres:5432/trueup
+      KAFKA_BOOTSTRAP_SERVERS: kafka:9092
+      STRIPE_WEBHOOK_SECRET: whsec_sandbox
     ports: ["127.0.0.1:8080:8080"]
     depends_on:
       kafka: { condition: service_healthy }
+      roles: { condition: service_completed_successfully }
       link: { condition: service_completed_successfully }
 
   sandbox:

@@ -1,4 +1,5 @@
 # The Secret trueup-gateway needs DATABASE_URL, as the gateway's own role, and STRIPE_WEBHOOK_SECRET.
+# preStop.sleep needs Kubernetes 1.30 or newer.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -38,7 +38,7 @@ class Network:
             return f"{HOST}{match['between']}{self.ports[owner, int(match['port'])]}"
 
         text = _ADDRESS.sub(address, text)
-        return re.sub(r"/etc/[\w/.]+", lambda path: str(on_host(self.services[name], path[0])), text)
+        return re.sub(r"/etc/[\w/.-]+", lambda path: str(on_host(self.services[name], path[0])), text)
 
 
 class ComposeKafka(Kafka):

@@ -48,9 +48,8 @@ class Installation:
     def trueup(self, name, command=None):
         service = self.services[name]
         env = {key: self.network.translate(name, value) for key, value in service["environment"].items()}
-        assert urlsplit(env["STRIPE_API_BASE"]).hostname == HOST
-        assert urlsplit(env["DATABASE_URL"]).port == urlsplit(self.stack.url).port
-        env |= {"DATABASE_URL": self.stack.url, "TRUEUP_HOST": HOST}
+        assert "STRIPE_API_KEY" not in env or urlsplit(env["STRIPE_API_BASE"]).hostname == HOST
+        env |= {"DATABASE_URL": self._database(env["DATABASE_URL"]), "TRUEUP_HOST": HOST}
         words = [self.network.translate(name, word) for word in command or service["command"]]
         for setting, port in self._listens_on(service).items():
             if setting in words:
@@ -58,6 +57,16 @@ class Installation:
             else:
                 env[setting] = self.network.ports[name, port]
         return self._spawn(name, [sys.executable, "-P", "-m", "trueup", *words], environment(env))
+
+    def _database(self, url):
+        """This test's database. The owner has its password here, and any other role that of the Compose file."""
+        given, ours = urlsplit(url), urlsplit(self.stack.url)
+        assert given.port == ours.port
+        return self.stack.url if given.username == ours.username else given._replace(path=ours.path).geturl()
+
+    def roles(self):
+        program, url, *words = (self.network.translate("roles", word) for word in self.services["roles"]["command"])
+        return self._spawn("roles", [find(program, "postgresql"), self._database(url), *words])
 
     def _spawn(self, name, command, env=None):
         child = Child(name, command, log=self.stack.folder / f"{name}-{len(self.stack.services)}.log", env=env)
@@ -95,6 +104,8 @@ class Installation:
             await asyncio.to_thread(self.kafka.start)
         elif name == "prometheus":
             self.children[name] = await self._prometheus()
+        elif name == "roles":
+            self.children[name] = self.roles()
         elif name != "postgres":
             self.children[name] = self.trueup(name)
         if "healthcheck" not in service:
@@ -148,6 +159,9 @@ async def test_the_installation_comes_up_works_and_goes_down(services, bare_stac
         await site.becomes_true('sum(trueup_webhooks_total{outcome=~"bad_signature|unlinked"}) == 0')
         await site.becomes_true("sum(trueup_changes_published_total) > 0")
         assert "team" in await bare_stack.plans()
+        role = urlsplit(services["gateway"]["environment"]["DATABASE_URL"]).username
+        assert dict(await bare_stack.sql.fetch("TABLE trueup.profiles")) == {role: "gateway"}
+        assert await bare_stack.sql.fetchval("SELECT count(*) FROM pg_stat_activity WHERE usename = $1", role)
         command = services["sandbox"]["command"]
         customers = [f"cus_seed_{number}" for number in range(int(command[command.index("--customers") + 1]))]
         linked = await bare_stack.sql.fetchval("SELECT array_agg(customer_id) FROM trueup.entitlements")
@@ -162,7 +176,7 @@ async def test_the_installation_comes_up_works_and_goes_down(services, bare_stac
 
         # A second `up` runs the set-up steps again. The manual has `doctor` run in a worker's container.
         again = [site.trueup(name) for name in ("migrate", "plans", "link")] + [site.trueup("worker-1", ["doctor"])]
-        assert [await finished(child) for child in again] == [0] * 4
+        assert [await finished(child) for child in [*again, site.roles()]] == [0] * 5
 
         for name in ("worker-1", "worker-2", "sandbox", "gateway", "prometheus"):
             assert await asyncio.to_thread(site.children[name].stop) == 0, name

@@ -15,7 +15,7 @@ from trueup.local import kafka
 
 def test_images_are_pinned(services):
     images = [s["image"] for s in services.values() if "build" not in s] + re.findall(r"FROM (\S+)", DOCKERFILE)
-    assert len(images) == 6
+    assert len(images) == 7
     assert [image for image in images if not re.search(r":v?\d+\.\d+", image)] == []
     assert services["kafka"]["image"] == f"apache/kafka:{kafka.VERSION}", "the version that the tests run"
 
@@ -49,12 +49,18 @@ def test_data_is_kept_in_volumes_and_the_checkout_is_only_read(services):
 def test_trueups_settings_exist_and_match_the_database(services):
     known = {field.validation_alias for field in Settings.model_fields.values()}
     postgres = services["postgres"]["environment"]
-    for service in filter(lambda service: "build" in service, services.values()):
-        assert (IMAGE_ENV | service["environment"]).keys() <= known
-        url = urlsplit(service["environment"]["DATABASE_URL"])
-        assert [url.username, url.password, url.path[1:]] == [
-            postgres[f"POSTGRES_{n}"] for n in ("USER", "PASSWORD", "DB")
-        ]
+    owner = [postgres[f"POSTGRES_{n}"] for n in ("USER", "PASSWORD", "DB")]
+    for name, service in services.items():
+        if "build" in service:
+            assert (IMAGE_ENV | service["environment"]).keys() <= known
+            url = urlsplit(service["environment"]["DATABASE_URL"])
+            assert ([url.username, url.password, url.path[1:]] == owner) == (name != "gateway"), name
+
+
+def test_the_gateway_has_neither_the_owners_password_nor_the_key(services):
+    gateway, worker = (services[name]["environment"] for name in ("gateway", "worker-1"))
+    assert urlsplit(gateway["DATABASE_URL"]).password != urlsplit(worker["DATABASE_URL"]).password
+    assert "STRIPE_API_KEY" not in gateway
 
 
 def test_grafana_is_provisioned_with_prometheus_and_the_overview(services):

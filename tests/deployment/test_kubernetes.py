@@ -1,6 +1,7 @@
 """The manifests, against Kubernetes' schemas and against trueup. No cluster runs them."""
 
 import copy
+import re
 
 import kubernetes_validate
 import pytest
@@ -26,6 +27,15 @@ def test_they_fit_the_schemas():
     misspelt["spec"]["template"]["spec"]["containers"][0]["readinessprobe"] = {}
     with pytest.raises(kubernetes_validate.ValidationError):
         validate(misspelt)
+
+
+def test_the_guide_names_a_version_that_runs_them():
+    """The schema of 1.29 has preStop.sleep already, but behind a feature gate that is off."""
+    (oldest,) = re.findall(r"Kubernetes (1\.\d+) or newer", (ROOT / "docs/deployment.md").read_text())
+    sleeps = any("sleep" in c.get("lifecycle", {}).get("preStop", {}) for p in PODS for c in p["spec"]["containers"])
+    assert int(oldest[2:]) >= 30 or not sleeps
+    for each in OBJECTS:
+        kubernetes_validate.validate(each, oldest, strict=True)
 
 
 def test_each_selector_finds_one_kind_of_pod():
