@@ -2,6 +2,8 @@
 -- one beside the new.
 
 DO $$
+DECLARE
+    name text;
 BEGIN
     -- Schema versions 10 to 12.
     IF to_regprocedure('trueup.mark_due(text[], text, boolean, text[], interval)') IS NOT NULL THEN
@@ -16,10 +18,16 @@ BEGIN
     END IF;
     -- What only the processes of schema version 9 called.
     IF to_regproc('trueup.claim') IS NOT NULL THEN
-        DROP FUNCTION IF EXISTS trueup.keep_new_keys CASCADE;
-        DROP FUNCTION IF EXISTS trueup.record_events, trueup.overdue, trueup.priority_of, trueup.take_read, trueup.claim,
-            trueup.finish, trueup.rederived, trueup.follow_catalogue, trueup.budget_wait, trueup.wakeup_for,
-            trueup.release, trueup.store;
+        IF to_regproc('trueup.keep_new_keys') IS NOT NULL THEN
+            DROP TRIGGER new_keys_are_kept ON trueup.plans;
+        END IF;
+        FOREACH name IN ARRAY '{keep_new_keys, record_events, overdue, take_read, claim, finish, rederived,
+            follow_catalogue, budget_wait, wakeup_for, release, store, priority_of}'::text[]
+        LOOP
+            IF to_regproc('trueup.' || name) IS NOT NULL THEN
+                EXECUTE format('DROP FUNCTION trueup.%I', name);
+            END IF;
+        END LOOP;
         DROP TYPE trueup.wakeup;
     END IF;
 END $$;

@@ -110,6 +110,17 @@ async def test_old_subscriptions_that_are_canceled_past_the_first_page_cost_one_
     assert sum(request.path.startswith("/v1/subscriptions/") for request in stack.reads()) == 1
 
 
+async def test_a_subscription_that_the_list_leaves_out_still_counts(stack):
+    await stack.add("w")
+    stack.account.create_subscription("cus_w", status="unpaid")
+    await synced(stack)
+    customer = stack.account.customers.get("cus_w")
+    customer.subscriptions = customer.subscriptions[1:]
+    await request_all(stack)
+    await synced(stack)
+    assert await stack.plan("w") == TEAM
+
+
 async def test_a_deleted_customer_needs_no_subscription_to_be_free(stack):
     await stack.add("w")
     await synced(stack)

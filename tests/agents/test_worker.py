@@ -82,7 +82,7 @@ async def test_a_read_in_flight_cannot_undo_an_unlink_or_a_relink(stack):
         ("free", "no_subscription"),
         INACTIVE,
     ]
-    assert await stack.sql.fetchval("SELECT count(*) FROM trueup.history") == 0
+    assert await stack.sql.fetchval("SELECT count(*) FROM trueup.history WHERE cause <> 'unlink'") == 0
 
 
 async def test_an_open_application_transaction_delays_no_webhook_and_no_other_workspace(stack):

@@ -81,6 +81,18 @@ async def test_functions_are_replaced_in_place_and_never_by_older_ones(stack):
     assert await stack.sql.fetchval("SELECT trueup.stuck_after()") == 5
 
 
+async def test_a_function_whose_result_has_changed_is_replaced(stack):
+    await stack.sql.execute("""
+        DROP FUNCTION trueup.claim_syncs;
+        CREATE FUNCTION trueup.claim_syncs(text[], smallint, float8, interval)
+        RETURNS TABLE (outcome text, expects_subscriptions boolean) LANGUAGE sql AS $$ SELECT 'nothing', false $$;
+        UPDATE trueup.definitions SET checksum = 'of schema version 15'
+    """)
+    await migrate.migrate(stack.db)
+    await stack.store("w", PAYING)
+    assert await stack.plan("w") == ("team", "subscribed")
+
+
 async def test_every_function_and_view_has_its_home_in_the_schema_folder(stack):
     """Replacing one gives its catalogue row a new xmin, so one that only a migration defines keeps its old."""
     versions = """
