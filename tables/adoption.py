@@ -26,6 +26,7 @@ class Verdict(StrEnum):
     WORKSPACE_TAKEN = "workspace_taken"
     CUSTOMER_TAKEN = "customer_taken"
     WAS_UNLINKED = "was_unlinked"
+    MISSPELLED = "misspelled"
 
 
 class Disagreement(StrEnum):
@@ -41,6 +42,9 @@ _CONFLICTS = {
         "customer {link.customer_id} is already linked to workspace {row.other_workspace}; unlink that first"
     ),
     Verdict.WAS_UNLINKED: "workspace {link.workspace_id} has been unlinked; to undo that, call trueup.link_customer",
+    Verdict.MISSPELLED: (
+        "workspace {link.workspace_id} is spelled {row.spelling} in the tables that have limits; write it so"
+    ),
 }
 
 
@@ -82,6 +86,7 @@ class _Judged:
     verdict: Verdict
     other_customer: str | None
     other_workspace: str | None
+    spelling: str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ ORDER BY place;
 -- name: judge_links
 -- What importing each row would do, or why it cannot be done.
 SELECT CASE
+    WHEN spelling IS NOT NULL THEN 'misspelled'
     WHEN conflict IS NOT NULL THEN conflict
     WHEN w.customer_id IS NULL AND w.revision > 0 THEN 'was_unlinked'
     WHEN w.customer_id IS NULL THEN 'linked'
@@ -16,10 +17,11 @@ SELECT CASE
         i.plan, i.seats, CASE WHEN i.plan IS NOT NULL THEN coalesce(i.synced_at, w.synced_at) END
     ) THEN 'unchanged'
     ELSE 'updated'
-END AS verdict, other_customer, other_workspace
+END AS verdict, other_customer, other_workspace, spelling
 FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::timestamptz[])
     WITH ORDINALITY AS i (workspace_id, customer_id, plan, seats, synced_at, place)
 CROSS JOIN trueup.link_conflict(i.workspace_id, i.customer_id)
+CROSS JOIN trueup.respelled(i.workspace_id) AS spelling
 LEFT JOIN trueup.workspaces AS w ON w.workspace_id = i.workspace_id
 ORDER BY place;
 

@@ -84,14 +84,5 @@ ORDER BY id DESC LIMIT $2;
 SELECT coalesce(plan, (SELECT base_plan FROM trueup.config)) AS plan, seats, subscription_id, status, reason
 FROM trueup.derive($1);
 
--- name: guard_count
-SELECT count(*) FROM trueup.enforced_limits;
-
--- name: broken_guards
-SELECT * FROM trueup.broken_guards();
-
--- name: guard_renewals
-SELECT trueup.guard_renewals();
-
 -- name: usage
 SELECT * FROM trueup.usage($1::text);

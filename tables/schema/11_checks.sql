@@ -10,6 +10,47 @@ BEGIN
     END IF;
 END $$;
 
+-- How a guarded uuid or integer column would print this id, if that is another text: guards look a workspace up by
+-- that one. NULL otherwise. Ids that no such column could respell are told by their look, with no query.
+CREATE OR REPLACE FUNCTION trueup.respelled(workspace text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    id text COLLATE "C" := workspace;
+    column_type text;
+BEGIN
+    IF id !~ '^[\s{+-]*[0-9a-fA-F][0-9a-fA-FoOxX_-]*[\s}]*$'
+        OR id ~ '^(0|-?[1-9][0-9]{0,18}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$'
+    THEN
+        RETURN NULL;
+    END IF;
+    FOR column_type IN
+        SELECT DISTINCT id_type FROM trueup.remembered_guards WHERE id_type IN ('uuid', 'smallint', 'integer', 'bigint')
+        ORDER BY 1 DESC
+    LOOP
+        BEGIN
+            RETURN CASE column_type
+                WHEN 'uuid' THEN id::uuid::text
+                WHEN 'smallint' THEN id::smallint::text
+                WHEN 'integer' THEN id::integer::text
+                ELSE id::bigint::text
+            END;
+        EXCEPTION WHEN data_exception THEN
+            CONTINUE;
+        END;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+-- For whatever gives a workspace something, which under another spelling its rows would never get.
+CREATE OR REPLACE FUNCTION trueup.check_spelling(workspace text) RETURNS void LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    spelling text := trueup.respelled(workspace);
+BEGIN
+    IF spelling IS NOT NULL THEN
+        RAISE EXCEPTION 'workspace % is spelled otherwise in the tables that have limits', quote_literal(workspace)
+            USING ERRCODE = 'invalid_parameter_value', HINT = format('Use %L.', spelling);
+    END IF;
+END $$;
+
 -- Every workspace has a plan once there is a catalogue.
 CREATE OR REPLACE FUNCTION trueup.check_catalogue(effective_plan text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -58,4 +99,5 @@ BEGIN
                 ELSE 'Customer ids look like cus_NffrFeUfNV2Hib.'
             END;
     END IF;
+    PERFORM trueup.check_spelling(workspace);
 END $$;

@@ -23,7 +23,7 @@ END $$;
 -- Gives the workspace a row if it has none, and returns its plan.
 CREATE OR REPLACE FUNCTION trueup.enrol(workspace text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM trueup.check_workspace_id(workspace);
+    PERFORM trueup.check_workspace_id(workspace), trueup.check_spelling(workspace);
     -- ON CONFLICT alone would fail a REPEATABLE READ transaction whenever a sync had written the row meanwhile.
     IF trueup.known_as(workspace) = '' THEN
         INSERT INTO trueup.workspaces (workspace_id) VALUES (workspace) ON CONFLICT DO NOTHING;

@@ -1,5 +1,5 @@
 -- Which guards there are. All is read from Postgres's own catalogue, so that it cannot disagree with the guards after
--- a DROP, a rename or a restore, even one with no data. 53_enforce.sql says what a guard is made of.
+-- a DROP, a rename or a restore, even one with no data. 53_generate.sql says what a guard is made of.
 
 CREATE OR REPLACE VIEW trueup.enforced_limits AS
 SELECT t.tgrelid::regclass AS relation, substr(t.tgname, length('trueup_limit_') + 1) AS resource, p.proname AS guard
@@ -7,7 +7,7 @@ FROM pg_catalog.pg_trigger AS t
 JOIN pg_catalog.pg_proc AS p ON p.oid = t.tgfoid AND p.pronamespace = 'trueup_limits'::regnamespace
 WHERE t.tgparentid = 0 AND starts_with(t.tgname, 'trueup_limit_');
 
--- Each guard's counting function, which outlives a dropped column. The last release's guards have none.
+-- Each guard's counting function, which outlives a dropped column. Guards of form 0 have none.
 CREATE OR REPLACE VIEW trueup.guard_counts AS
 SELECT
     (SELECT typrelid FROM pg_catalog.pg_type WHERE oid = p.proargtypes[2])::regclass AS relation,
@@ -20,62 +20,56 @@ SELECT
 FROM pg_catalog.pg_proc AS p, LATERAL (SELECT left(p.proname, -length('_count'))::name) AS named (guard)
 WHERE p.pronamespace = 'trueup_limits'::regnamespace AND p.pronargs = 3 AND p.prosecdef;
 
--- Guards that do not hold their limit, each with what to do. It locks none of the application's tables.
-CREATE OR REPLACE FUNCTION trueup.broken_guards() RETURNS TABLE (relation text, resource text, problem text, remedy text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    WITH triggers AS MATERIALIZED (
-        SELECT proname AS guard, tgrelid, tgparentid, tgenabled, tgtype & 1 = 1 AS for_each_row
-        FROM pg_trigger JOIN pg_proc AS p ON p.oid = tgfoid WHERE pronamespace = 'trueup_limits'::regnamespace
-    ), guards AS (
-        SELECT relation, resource, guard, c.function IS NULL AS is_old,
-               EXISTS (SELECT FROM pg_class WHERE (relname, relnamespace) = (guard, 'trueup_limits'::regnamespace)) AS has_view,
-               format('Call trueup.enforce_limit for it again, or give it up: SELECT trueup.stop_enforcing_limit(%L, %L)',
-                      relation, resource) AS renewal
-        FROM trueup.guard_counts AS c FULL JOIN trueup.enforced_limits USING (relation, resource, guard)
-    )
-    SELECT g.relation::text, g.resource, fault.problem, fault.remedy
-    FROM guards AS g, LATERAL (
-        SELECT 1, 'was lost with a column that it used, and ' || CASE
-            WHEN is_old THEN 'every insert fails' ELSE 'nothing is refused'
-        END, renewal
-        WHERE NOT has_view
-        UNION ALL
-        SELECT 2, 'has lost a trigger', renewal
-        WHERE NOT is_old AND (SELECT count(*) FROM triggers WHERE guard = g.guard AND tgparentid = 0) < 2
-        UNION ALL
-        SELECT 3, format('is disabled on %s', tgrelid::regclass), renewal
-        FROM triggers WHERE guard = g.guard AND tgenabled NOT IN ('O', 'A')
-        UNION ALL
-        SELECT 4, format('is bypassed by writes to %s, which inherits from it', inhrelid::regclass),
-               format('Use declarative partitioning, or run: ALTER TABLE %s NO INHERIT %s', inhrelid::regclass, g.relation)
-        FROM pg_inherits JOIN pg_class AS c ON c.oid = inhrelid WHERE inhparent = g.relation AND NOT relispartition
-        UNION ALL
-        SELECT 5, format('is bypassed by writes to %s, which has become its parent', inhparent::regclass), CASE
-            WHEN relispartition THEN format('Stop enforcing on it, and call trueup.enforce_limit for %s', pg_partition_root(c.oid))
-            ELSE renewal
-        END
-        FROM pg_inherits JOIN pg_class AS c ON c.oid = inhrelid
-        WHERE inhrelid = g.relation AND (relispartition OR EXISTS (SELECT FROM triggers WHERE guard = g.guard AND NOT for_each_row))
-        ORDER BY 1, 2 LIMIT 1
-    ) AS fault (place, problem, remedy)
-    ORDER BY 1, 2
-$$;
+-- The form in which guards are generated today. Raise it with each change to their texts, and restore_limits renews them.
+CREATE OR REPLACE FUNCTION trueup.guard_form() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 2;
 
--- The call that replaces each guard of the last release's with today's, from the text of its view.
-CREATE OR REPLACE FUNCTION trueup.guard_renewals() RETURNS SETOF text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format(
-        'SELECT trueup.enforce_limit(%L, %L, %L%s);', relation,
-        (parse_ident(substring(definition FROM '^ SELECT \(*(?:(?:"(?:[^"]|"")*"|\w+)\.)?("(?:[^"]|"")*"|\w+)')))[1],
-        resource, ', ' || CASE
-            -- On one line, so that it can be copied from a terminal.
-            WHEN condition ~ '[[:cntrl:]]' THEN 'E' || replace(ltrim(quote_literal(condition), 'E'), E'\n', '\n')
-            ELSE quote_literal(condition)
-        END
-    )
-    FROM trueup.enforced_limits
-    JOIN pg_class AS v ON (relname, relnamespace) = (guard, 'trueup_limits'::regnamespace),
-        pg_get_viewdef(v.oid) AS definition, nullif(substring(definition FROM '\n  WHERE (.*);$'), 'true') AS condition
-    WHERE guard NOT IN (SELECT guard FROM trueup.guard_counts)
-    ORDER BY 1
-$$;
+-- The names that a guard's columns have now, in the table's order.
+CREATE OR REPLACE FUNCTION trueup.columns_used(view oid) RETURNS name[] LANGUAGE sql STABLE RETURN ARRAY(
+    SELECT a.attname FROM pg_catalog.pg_rewrite AS r
+    JOIN pg_catalog.pg_depend AS d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
+    JOIN pg_catalog.pg_attribute AS a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+    WHERE r.ev_class = view AND d.refobjid <> view
+    GROUP BY a.attnum, a.attname ORDER BY a.attnum
+);
+
+-- Each guard that is still tied to a table, whole or not. `view` is NULL once a column of it has been dropped.
+-- It is on the table that it counts, even if a tool has copied its triggers to another.
+CREATE OR REPLACE VIEW trueup.known_guards AS
+SELECT g.guard, g.relation, g.resource, n.nspname AS schema_name, t.relname AS table_name,
+       coalesce(v.relowner, counter.proowner, checker.proowner)::regrole AS owner,
+       v.oid AS view, checker.oid AS trigger_function, g.pooled,
+       coalesce(substring(counter.prosrc FROM '-- form (\d+),')::integer, (counter.oid IS NOT NULL)::integer) AS form,
+       substring(counter.prosrc FROM '-- form \d+, stamp (\w+)') AS stamp
+FROM (
+    SELECT DISTINCT guard, coalesce(c.relation, e.relation) AS relation, coalesce(c.resource, e.resource) AS resource,
+           c.function_id, c.pooled IS TRUE AS pooled
+    FROM trueup.guard_counts AS c FULL JOIN trueup.enforced_limits AS e USING (guard)
+) AS g
+JOIN pg_catalog.pg_class AS t ON t.oid = g.relation
+JOIN pg_catalog.pg_namespace AS n ON n.oid = t.relnamespace
+LEFT JOIN pg_catalog.pg_class AS v ON (v.relname, v.relnamespace) = (g.guard, 'trueup_limits'::regnamespace)
+LEFT JOIN pg_catalog.pg_proc AS counter ON counter.oid = g.function_id
+LEFT JOIN pg_catalog.pg_proc AS checker
+    ON (checker.proname, checker.pronamespace, checker.pronargs) = (g.guard, 'trueup_limits'::regnamespace, 0);
+
+-- The arguments that would make a guard as it is now, from the text of its view in any form. Printing a view takes the
+-- weakest lock on its table. The settings are those under which constants are printed so that any session reads them back.
+CREATE OR REPLACE FUNCTION trueup.guard_arguments(
+    view oid, OUT workspace_column text, OUT id_type text, OUT counted_when text, OUT amount text, OUT per text
+) LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 AS $$
+DECLARE
+    identifier text := '(?:"(?:[^"]|"")*"|[^\s".(),:]+)';
+    -- A line of the select list: a column, perhaps after its table's name and within a cast.
+    column_line text := format('\(*(?:%1$s\.)?(%1$s)(?:[ ),][^\n]*)?\n', identifier);
+    definition text := pg_get_viewdef(view);
+    names text[] := regexp_match(
+        definition, format('^ SELECT %1$s(?:    (?:1 AS amount,?\n|GREATEST\(%1$s)(?:    %1$s)?)?   FROM ', column_line)
+    );
+BEGIN
+    workspace_column := (parse_ident(names[1]))[1];
+    amount := (parse_ident(names[2]))[1];
+    per := (parse_ident(names[3]))[1];
+    counted_when := nullif(substring(definition FROM '\n  WHERE (.*);$'), 'true');
+    id_type := (SELECT atttypid::regtype FROM pg_attribute WHERE (attrelid, attnum) = (view, 1));
+END $$;

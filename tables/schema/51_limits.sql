@@ -1,7 +1,8 @@
 -- Checking a limit, in the application's own transaction.
 --
 -- A guard belongs to whoever called for it, so trueup cannot replace one. What guards call must keep its shape:
--- lock_limit, take_limit, counted_by_all, as_count, refuse_growth and the functions of 52_passes.sql.
+-- lock_limit, take_limit, counted_by_all, as_count, refuse_growth, judge_statement, and what 52_passes.sql and
+-- 52_deletes.sql offer them.
 
 -- The row is what suspends. The setting only spares other transactions the look for one.
 CREATE OR REPLACE FUNCTION trueup.suspend_limits() RETURNS boolean
@@ -43,26 +44,67 @@ BEGIN
     RETURN trueup.take_limit(workspace_id, resource, true);
 END $$;
 
--- The most that a resource's guards count for a workspace, or NULL if it has none. Pooled ones are added up. With
--- `per`, only these parents are looked at, or all if that is NULL.
+-- The advisory lock that is shared by whoever counts a resource by its guards' functions, and held alone to drop one.
+CREATE OR REPLACE FUNCTION trueup.counting_lock(resource text) RETURNS bigint
+LANGUAGE sql IMMUTABLE RETURN hashtextextended('trueup guards ' || resource COLLATE "C", 0);
+
+-- Waits for whoever is altering these tables, and holds nothing. The function that it calls is of no interest, but that
+-- it opens a table without any right to it. Opening one also makes this session notice what has been dropped.
+CREATE OR REPLACE FUNCTION trueup.wait_for_tables(tables regclass[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_relation_is_updatable(relation, false) FROM unnest(tables) AS relation;
+END $$;
+
+-- A query for the totals of workspace $1 and parents $2, or NULL if no guard is chosen. Pooled guards are added up.
+-- The guards that it names stay until the transaction ends.
+CREATE OR REPLACE FUNCTION trueup.totals_query(resource text, only_pooled boolean, only_guard text) RETURNS text
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    chosen trueup.guard_counts[];
+    tables regclass[];
+BEGIN
+    SELECT array_agg(c), array_agg(c.relation) INTO chosen, tables FROM trueup.guard_counts AS c
+    WHERE function >= ($1 || '_0')::name COLLATE "C" AND function < ($1 || '_g')::name COLLATE "C" -- For the index.
+        AND c.resource = $1 AND (pooled OR NOT only_pooled) AND (guard = only_guard COLLATE "C") IS NOT FALSE;
+    IF chosen IS NULL THEN
+        RETURN NULL;
+    END IF;
+    -- A guard is dropped under its table's lock and then this one. Waiting first keeps us out of that one's way.
+    PERFORM trueup.wait_for_tables(tables), pg_advisory_xact_lock_shared(trueup.counting_lock(resource)),
+        trueup.wait_for_tables(tables);
+    RETURN (
+        SELECT 'SELECT parent, sum(total) AS total FROM (' || string_agg(
+            format('SELECT %L::text AS pool, * FROM trueup_limits.%I($1, $2)', CASE WHEN NOT pooled THEN guard END, function),
+            ' UNION ALL '
+        ) || ') AS counts GROUP BY pool, parent'
+        -- The snapshot may be older than a drop, which this lookup is not.
+        FROM unnest(chosen) WHERE to_regclass(format('trueup_limits.%I', guard)) IS NOT NULL
+    );
+END $$;
+
+-- The most that a resource's guards count for a workspace, or NULL if it has none. With `per`, only these parents are
+-- looked at, or all if that is NULL.
 CREATE OR REPLACE FUNCTION trueup.counted_by_all(resource text, only_pooled boolean, workspace text, parents text[])
 RETURNS numeric LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    counts text;
+    totals text := trueup.totals_query(resource, only_pooled, NULL);
     most numeric;
 BEGIN
-    SELECT string_agg(
-        format('SELECT %L::text AS pool, * FROM trueup_limits.%I($1, $2)', CASE WHEN NOT pooled THEN guard END, function),
-        ' UNION ALL '
-    ) INTO counts FROM trueup.guard_counts AS c
-    WHERE function >= ($1 || '_0')::name COLLATE "C" AND function < ($1 || '_g')::name COLLATE "C" -- For the index.
-        AND c.resource = $1 AND view IS NOT NULL AND (pooled OR NOT only_pooled);
-    IF counts IS NOT NULL THEN
-        EXECUTE format(
-            'SELECT coalesce(max(sum), 0) FROM (SELECT sum(total) FROM (%s) AS c GROUP BY pool, parent) AS sums', counts
-        ) INTO most USING workspace, parents;
+    IF totals IS NOT NULL THEN
+        EXECUTE format('SELECT coalesce(max(total), 0) FROM (%s) AS totals', totals) INTO most USING workspace, parents;
     END IF;
     RETURN most;
+END $$;
+
+-- For `usage`, which is to give its other rows when a guard cannot count. `trueup doctor` says why it cannot.
+CREATE OR REPLACE FUNCTION trueup.limit_used(resource text, workspace text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN trueup.as_count(trueup.counted_by_all(resource, false, workspace, NULL));
+EXCEPTION
+    WHEN transaction_rollback OR lock_not_available OR insufficient_resources THEN
+        RAISE; -- No fault of the guard's, and a retry may succeed.
+    WHEN OTHERS THEN
+        RETURN NULL;
 END $$;
 
 -- TU001, for limits and quotas. A payer whose plan has lapsed is not told to upgrade: the fault is not theirs.
@@ -87,4 +129,51 @@ CREATE OR REPLACE FUNCTION trueup.refuse_growth(workspace_id text, resource text
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM trueup.refuse(workspace_id, resource, allowed, attempted, '{}', 'Upgrade the workspace, or remove some first.');
+END $$;
+
+-- Whether this statement has updated, or deleted, a row of a guarded table: 'trueup.updating' or 'trueup.deleting'.
+-- A role that only pretends so gains nothing but the room that a rival makes at that very moment.
+CREATE OR REPLACE FUNCTION trueup.statement_is(setting text) RETURNS boolean
+LANGUAGE sql STABLE RETURN (current_setting(setting, true) = (statement_timestamp() - now())::text) IS TRUE;
+
+-- A guard's totals, or its pool's if `guard` is NULL. A guard's trigger is STABLE, so called from there this sees the
+-- rows as they were before the statement.
+CREATE OR REPLACE FUNCTION trueup.totals_before(guard text, resource text, workspace text, parents text[])
+RETURNS TABLE (parent text, total numeric) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY EXECUTE coalesce(trueup.totals_query(resource, guard IS NULL, guard), 'SELECT NULL::text, 0.0')
+    USING workspace, parents;
+END $$;
+
+-- Being VOLATILE, it takes a new snapshot.
+CREATE OR REPLACE FUNCTION trueup.totals_now(guard text, resource text, workspace text, parents text[])
+RETURNS TABLE (parent text, total numeric) LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM trueup.totals_before(guard, resource, workspace, parents);
+END $$;
+
+-- Refuses a statement whose inserts, or whose updates, have added to a total that is over the limit, unless its other
+-- writes took as much away. `guard` is NULL for a pool.
+CREATE OR REPLACE FUNCTION trueup.judge_statement(
+    guard text, resource text, workspace text, parents text[], allowed bigint, total numeric, operation text
+) RETURNS void LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    attempted numeric := total;
+BEGIN
+    -- A table's updates have been set against each other already.
+    IF trueup.statement_is('trueup.deleting')
+        OR (trueup.statement_is('trueup.updating') AND (operation = 'INSERT' OR guard IS NULL))
+    THEN
+        SELECT max(after) INTO attempted FROM (
+            SELECT sum(t.after) AS after FROM (
+                SELECT n.parent, n.total AS after, 0 AS before FROM trueup.totals_now(guard, resource, workspace, parents) AS n
+                UNION ALL
+                SELECT b.parent, 0, b.total FROM trueup.totals_before(guard, resource, workspace, parents) AS b
+            ) AS t
+            GROUP BY t.parent HAVING sum(t.after) > greatest(allowed, sum(t.before))
+        ) AS grown;
+    END IF;
+    IF attempted IS NOT NULL THEN
+        PERFORM trueup.refuse_growth(workspace, resource, allowed, trueup.as_count(attempted));
+    END IF;
 END $$;

@@ -23,37 +23,35 @@ LANGUAGE sql RETURN encode(substr(sha256(
     int8send(currval(secret)) || key || xidsend(writer) || CASE WHEN locker = '0' THEN cidsend(command) ELSE '' END
 ), 1, 12), 'hex');
 
--- One of sixteen, so that each is quick to search.
+-- One of 256, so that each is quick to search.
 CREATE OR REPLACE FUNCTION trueup.pass_setting(pass text) RETURNS text
-LANGUAGE sql IMMUTABLE RETURN 'trueup.passes_' || left(pass, 1);
+LANGUAGE sql IMMUTABLE RETURN 'trueup.passes_' || left(pass, 2);
 
 CREATE OR REPLACE FUNCTION trueup.has_pass(pass text) RETURNS boolean
 LANGUAGE sql STABLE RETURN (strpos(current_setting(trueup.pass_setting(pass), true), pass) > 0) IS TRUE;
 
 -- Refuses a row that has left its workspace at `total`, or leaves a pass. `guard` is NULL for a pool.
 --
--- A row that an UPDATE moves between partitions arrives as an INSERT. So over the limit, an updating statement is let
--- through if the total is no higher than in the caller's snapshot. A role that pretends to be updating gains nothing
--- by that. Such a pass holds for one command alone.
+-- A row that an UPDATE moves between partitions arrives as an INSERT, and other rows may have made room. So over the
+-- limit, a statement that updates or deletes is let through if the total is no higher than in the caller's snapshot.
+-- Such a pass holds for one command alone.
 CREATE OR REPLACE FUNCTION trueup.judge_row(
     guard text, resource text, workspace text, parents text[], allowed bigint, total numeric, pass text, locker xid
 ) RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     setting text := trueup.pass_setting(pass);
+    passes text := current_setting(setting, true);
+    -- Heads the setting, so that earlier statements' passes are thrown away, and none of this one's.
+    heading text := (statement_timestamp() - now())::text || ' ';
     is_over boolean := (total > allowed) IS TRUE;
     before numeric;
 BEGIN
-    IF is_over AND current_setting('trueup.updating', true) = (statement_timestamp() - now())::text THEN
-        IF guard IS NULL THEN
-            before := trueup.counted_by_all(resource, true, workspace, parents);
-        ELSE
-            EXECUTE format('SELECT max(total) FROM trueup_limits.%I($1, $2)', guard || '_count')
-            INTO before USING workspace, parents;
-        END IF;
+    IF is_over AND (trueup.statement_is('trueup.updating') OR trueup.statement_is('trueup.deleting')) THEN
+        before := (SELECT max(b.total) FROM trueup.totals_before(guard, resource, workspace, parents) AS b);
     END IF;
     IF is_over AND (total <= before) IS NOT TRUE THEN
         PERFORM trueup.refuse_growth(workspace, resource, allowed, trueup.as_count(total));
     ELSIF NOT is_over OR locker = '0' THEN
-        setting := set_config(setting, left(concat(pass, current_setting(setting, true)), 8000), true);
+        passes := set_config(setting, CASE WHEN passes ^@ heading THEN passes ELSE heading END || pass, true);
     END IF;
 END $$;

@@ -19,8 +19,7 @@ DECLARE
     r trueup.resolved := trueup.resolved_now(workspace);
 BEGIN
     RETURN QUERY
-    SELECT key, 'limit', trueup.as_count(trueup.counted_by_all(key, false, workspace, NULL)), value::bigint, value::bigint,
-           NULL::timestamptz
+    SELECT key, 'limit', trueup.limit_used(key, workspace), value::bigint, value::bigint, NULL::timestamptz
     FROM jsonb_each_text(r.limits)
     UNION ALL
     SELECT u.* FROM trueup.quotas AS meter, trueup.window_now(r, meter) AS w, trueup.as_usage(w) AS u

@@ -10,14 +10,23 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 changes,newest_change}'::text[],
                 '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
             ('application', '{link_customer,unlink_customer,request_sync,lock_limit,start_trial,consume,settle}', '{}'),
-            ('migrations', '{enforce_limit,stop_enforcing_limit,suspend_limits,
-                check_enforceable,cannot_enforce,column_type,check_pool,write_count,add_triggers,by_statement,by_row,
-                take_limit,counted_by_all,as_count,refuse_growth,owner,
-                void_passes,pass,pass_setting,has_pass,judge_row}', '{enforced_limits,guard_counts}'),
+            -- The first line is public. Then come what those call, and what the guards that the role owns call.
+            ('migrations', '{enforce_limit,stop_enforcing_limit,restore_limits,suspend_limits,
+                replace_guard,restore_guard,drop_guards,forget_guards,remember_guard,follow_guards,guard_fault,or_give_up,
+                lock_tables,try_locks,must_not_wait,holds_others_up,counting_lock,
+                check_enforceable,cannot_enforce,row_security_advice,column_type,check_pool,owner,guard_form,stamp,columns_used,
+                generate_guard,write_count,write_total,write_note,add_triggers,by_statement,by_row,
+                take_limit,counted_by_all,totals_before,statement_is,judge_statement,as_count,refuse_growth,
+                void_passes,pass,pass_setting,has_pass,judge_row,
+                grown_without_orphans,total_without_orphans,as_orphaned,orphaning_keys,has_deleted_from,columns_set_by,
+                key_texts,is_gone,guard_arguments}',
+                '{enforced_limits,guard_counts,known_guards,remembered_guards,guard_fates,forgettable_guards,
+                guards_to_remember,guards_to_restore}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
                 grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
-            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,ranked_items,items,unknown_items,
-                has_ended,standing_at,owner,rights,access_faults,broken_guards,guard_renewals}', '{*}'),
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,ranked_items,items,
+                unknown_items,has_ended,standing_at,owner,rights,access_faults,respelled,
+                broken_guards,failing_counts,guard_fault,guard_form,columns_used,row_security_advice,or_give_up}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (
         VALUES
@@ -33,6 +42,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         SELECT 'USAGE', 'SCHEMA', 'trueup'
         UNION ALL
         SELECT unnest('{USAGE,CREATE}'::text[]), 'SCHEMA', 'trueup_limits' WHERE part = 'migrations'
+        UNION ALL
+        SELECT 'DELETE', 'TABLE', 'trueup.forgettable_guards' WHERE part = 'migrations'
         UNION ALL
         SELECT 'EXECUTE', 'FUNCTION', oid::regprocedure::text FROM pg_proc
         WHERE pronamespace = 'trueup'::regnamespace AND proname = ANY (functions)

@@ -1,38 +1,13 @@
--- Making and removing guards. A guard is generated in the schema trueup_limits and belongs to whoever called for it,
--- so trueup needs no right on the application's tables. For a guard named G:
+-- Generating a guard. It is made in the schema trueup_limits and belongs to whoever called for it, so trueup needs no
+-- right on the application's tables. For a guard named G:
 --
 --   view G            the rows that count: workspace_id, amount and, with `per`, parent
 --   G_row(row)        the same for one row, with ids as text
 --   G_count(.., row)  a workspace's total for each parent. The last argument is never given: its type records the
---                     table, and its name whether the guard is pooled
---   G()               the function of two triggers, which 54_triggers.sql writes, with what they need
+--                     table, and its name whether the guard is pooled. A comment in it has the guard's form and stamp
+--   G()               the function of the triggers, which 54_triggers.sql writes, with what they need
 --
 -- The view and G_row are stored parsed, so they follow renames. The other texts name nothing of the application's.
-
--- A NULL resource means all of the table's. Returns whether there was any guard, working or lost.
-CREATE OR REPLACE FUNCTION trueup.stop_enforcing_limit(relation regclass, resource text DEFAULT NULL) RETURNS boolean
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
-DECLARE
-    guard name;
-    part regprocedure;
-BEGIN
-    FOR guard IN
-        SELECT g.guard FROM (
-            SELECT e.relation, e.resource, e.guard FROM trueup.enforced_limits AS e
-            UNION SELECT c.relation, c.resource, c.guard FROM trueup.guard_counts AS c
-        ) AS g
-        WHERE g.relation = $1 AND g.resource = coalesce($2, g.resource)
-    LOOP
-        FOR part IN
-            SELECT oid FROM pg_proc WHERE pronamespace = 'trueup_limits'::regnamespace AND proname ^@ guard ORDER BY pronargs
-        LOOP
-            EXECUTE format('DROP FUNCTION %s CASCADE', part);
-        END LOOP;
-        EXECUTE format('DROP VIEW IF EXISTS trueup_limits.%I', guard);
-        EXECUTE format('DROP SEQUENCE IF EXISTS trueup_limits.%I', guard || '_writes');
-    END LOOP;
-    RETURN FOUND;
-END $$;
 
 CREATE OR REPLACE FUNCTION trueup.cannot_enforce(relation regclass, problem text, advice text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -61,12 +36,19 @@ BEGIN
     RETURN y.oid;
 END $$;
 
+CREATE OR REPLACE FUNCTION trueup.row_security_advice(relation regclass, role name) RETURNS text LANGUAGE sql STABLE RETURN (
+    SELECT CASE
+        WHEN pg_has_role(role, relowner, 'USAGE') THEN format('Run ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', relation)
+        ELSE format('Guard it as its owner, %s', relowner::regrole)
+    END || format(', or have a superuser run ALTER ROLE %I BYPASSRLS', role)
+    FROM pg_catalog.pg_class WHERE oid = relation
+);
+
 -- Raises unless a trigger on this table can hold the limit. Returns the workspace column's type.
 CREATE OR REPLACE FUNCTION trueup.check_enforceable(relation regclass, workspace_column text, resource text) RETURNS regtype
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t pg_class := (SELECT c FROM pg_class AS c WHERE c.oid = relation);
-    id_type regtype;
     problem text;
     advice text;
 BEGIN
@@ -84,20 +66,12 @@ BEGIN
         advice := 'Add it to the limits of every plan and run `trueup plans apply`. A quota is counted by trueup.consume.';
     ELSIF row_security_active(relation) THEN
         problem := format('row-level security would hide rows from the count made as role %I', current_user);
-        advice := 'Call this as the owner of a table without FORCE ROW LEVEL SECURITY, or as a role with BYPASSRLS.';
+        advice := trueup.row_security_advice(relation, current_user) || '.';
     END IF;
     PERFORM trueup.cannot_enforce(relation, problem, advice) WHERE problem IS NOT NULL;
-    id_type := trueup.column_type(
+    RETURN trueup.column_type(
         relation, workspace_column, '{text,varchar,uuid,int2,int4,int8}', 'Workspace ids must be text, uuid or integers.'
     );
-    IF NOT EXISTS (
-        SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
-        WHERE indrelid = relation AND attname = workspace_column
-    ) THEN
-        RAISE WARNING 'no index on % starts with %, so each insert will read the whole table',
-            relation, quote_ident(workspace_column);
-    END IF;
-    RETURN id_type;
 END $$;
 
 -- Looks at the resource's guards on other tables.
@@ -126,12 +100,15 @@ END $$;
 
 -- row_security = off makes a policy added later raise an error instead of hiding rows from the count. An id that
 -- another table of the pool holds may not fit this one's column, and then counts nothing here. A few parents are
--- looked up one by one, and many in one pass over the workspace.
-CREATE OR REPLACE FUNCTION trueup.write_count(guard text, relation regclass, pooled boolean, has_per boolean) RETURNS text
-LANGUAGE sql STABLE RETURN format($function$
+-- looked up one by one, and many in one pass over the workspace. Sequential scans are off because a session keeps its
+-- plan, and one made while the table was small must survive its growth.
+DROP FUNCTION IF EXISTS trueup.write_count(text, regclass, boolean, boolean);
+CREATE OR REPLACE FUNCTION trueup.write_count(guard text, relation regclass, pooled boolean, has_per boolean, stamp text)
+RETURNS text LANGUAGE sql STABLE RETURN format($function$
     CREATE FUNCTION trueup_limits."%1$s_count"(workspace text, parents text[], %2$s %3$s DEFAULT NULL)
     RETURNS TABLE (parent text, total numeric) LANGUAGE plpgsql STABLE SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off AS $guard$
+    SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET enable_seqscan = off AS $guard$
+    -- form %6$s, stamp %7$s
     DECLARE
         wanted trueup_limits.%1$I;
     BEGIN
@@ -168,20 +145,24 @@ $function$,
                 END IF;
             END LOOP;$by_parent$
     END, format('sum(g.amount)::numeric FROM trueup_limits.%I AS g WHERE g.workspace_id = wanted.workspace_id', guard)),
-    trueup.owner()
+    trueup.owner(), trueup.guard_form(), stamp
 );
 
--- The last release's. Beside the one below, a call would not know which to take.
-DROP FUNCTION IF EXISTS trueup.enforce_limit(regclass, text, text, text);
+-- Tells a repeated call of enforce_limit without parsing its condition, which would lock the table. After a column has
+-- been renamed the same words may mean another, so the columns' present names are part of it.
+CREATE OR REPLACE FUNCTION trueup.stamp(
+    workspace_column text, counted_when text, amount text, per text, pooled boolean, view oid
+) RETURNS text LANGUAGE sql STABLE RETURN left(encode(sha256(convert_to(
+    ROW(workspace_column, counted_when, amount, per, pooled IS TRUE, trueup.columns_used(view))::text, 'UTF8'
+)), 'hex'), 32);
 
--- Runs with the caller's rights and search path, because counted_when is the caller's SQL.
-CREATE OR REPLACE FUNCTION trueup.enforce_limit(
-    relation regclass, workspace_column text, resource text, counted_when text DEFAULT NULL,
-    amount text DEFAULT NULL, per text DEFAULT NULL, pooled boolean DEFAULT false
+-- Runs with the caller's rights and search path, because counted_when is the caller's SQL. A guard that is being
+-- restored keeps its `stamp`.
+CREATE OR REPLACE FUNCTION trueup.generate_guard(
+    guard text, relation regclass, resource text, workspace_column text, id_type regtype, counted_when text,
+    amount text, per text, pooled boolean, stamp text
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    id_type regtype := trueup.check_enforceable(relation, workspace_column, resource);
-    guard text := resource || '_' || left(replace(gen_random_uuid()::text, '-', ''), 12);
     condition text := coalesce(counted_when, 'true') || E'\n';
     t pg_class := (SELECT c FROM pg_catalog.pg_class AS c WHERE c.oid = relation);
     weight text := '1';
@@ -200,8 +181,13 @@ BEGIN
         ));
     END IF;
     PERFORM trueup.check_pool(relation, resource, pooled IS TRUE, per IS NOT NULL);
-    EXECUTE format('LOCK TABLE %s IN SHARE ROW EXCLUSIVE MODE', relation);
-    PERFORM trueup.stop_enforcing_limit(relation, resource);
+    IF NOT EXISTS (
+        SELECT FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+        WHERE indrelid = relation AND attname = workspace_column
+    ) THEN
+        RAISE WARNING 'no index on % starts with %, so each insert will read the whole table',
+            relation, quote_ident(workspace_column);
+    END IF;
     EXECUTE format(
         'CREATE VIEW trueup_limits.%I AS SELECT %I::%s AS workspace_id, %s AS amount%s FROM %s WHERE (%s)',
         guard, workspace_column, id_type, weight, ', ' || parent || ' AS parent', relation, condition
@@ -229,6 +215,9 @@ BEGIN
         END;
         REVOKE ALL ON FUNCTION trueup_limits.%1$I FROM PUBLIC
     $function$, guard || '_row', relation, workspace_column, coalesce(parent, 'NULL'), weight, fields, t.relname, condition);
-    EXECUTE trueup.write_count(guard, relation, pooled, per IS NOT NULL);
+    stamp := coalesce(stamp, trueup.stamp(
+        workspace_column, counted_when, amount, per, pooled, format('trueup_limits.%I', guard)::regclass
+    ));
+    EXECUTE trueup.write_count(guard, relation, pooled, per IS NOT NULL, stamp);
     PERFORM trueup.add_triggers(guard, relation, resource, pooled, workspace_column, id_type, per);
 END $$;
