@@ -93,7 +93,10 @@ class Customer:
         await self.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.sql.execute("UPDATE trueup.workspaces SET due_at = '-infinity' WHERE workspace_id = $1", self.name)
         result = {"subscriptions": [s.stored() for s in said], "dates": {s.id: s.dates() for s in said}}
-        assert await self.sql.fetchval(_SYNC, self.name, result | {"workspace_id": self.name}) in ("changed", "unchanged")
+        assert await self.sql.fetchval(_SYNC, self.name, result | {"workspace_id": self.name}) in (
+            "changed",
+            "unchanged",
+        )
 
     async def subscribe(self, prices=MONTHLY, status="active", seats=1, trial_days=14, **terms):
         name = f"sub_{self.name}_{len(self.subscriptions):03}"

@@ -114,6 +114,7 @@ BEGIN
     ));
     GET DIAGNOSTICS changes = ROW_COUNT;
     DELETE FROM trueup.workers WHERE seen_at < now() - interval '1 day';
+    PERFORM trueup.follow_guards();
     more := trueup.prune_usage(history_age, cap) OR cap IN (events, changes);
     -- Last, since the feed is not written from here until the commit.
     RETURN trueup.prune_feed(cap) OR more;

@@ -122,6 +122,14 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         AND proname <> 'for_views' -- Open on purpose: see 21_entitlements.sql.
     UNION ALL
     SELECT
+        'PUBLIC may not execute trueup_limits.for_views, so nobody can read trueup''s views',
+        'GRANT EXECUTE ON FUNCTION trueup_limits.for_views TO PUBLIC',
+        pg_has_role(trueup.owner(), 'USAGE'),
+        true
+    FROM pg_proc WHERE proname = 'for_views' AND pronamespace = 'trueup_limits'::regnamespace
+        AND NOT has_function_privilege('public', oid, 'EXECUTE')
+    UNION ALL
+    SELECT
         format('trueup may not count for guards that belong to role %s, so `usage` and pools fail', proowner::regrole),
         format('GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, trueup.owner()),
         pg_has_role(proowner, 'USAGE'),

@@ -7,7 +7,7 @@ REMOVALS = {
     "token": [("finish_claims", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false")],
     "revision": [("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN")],
     "guard": [("take_limit", r"INSERT INTO trueup\.guards [^;]+;", "")],
-    "key": [("consume(text, text, bigint, text)", r"amount := CASE WHEN FOUND [^;]+;", "")],
+    "key": [("consume(text, text, bigint, text)", r"k := trueup\.recall\(w, key\);", "")],
     "correction": [("topic_batch", r"id IS DISTINCT FROM value::bigint", "false")],
     "ends": [("look_at", r"least\(changes_at,", "least(NULL,")],
 }

@@ -133,7 +133,10 @@ async def test_a_quota_warns_once_for_each_threshold_in_a_window(stack, reader):
     assert reader.rows[0]["kind"] == "quota"
     assert reader.rows[0]["new"].keys() == {"name", "kind", "used", "included", "stop_at", "resets_at", "threshold"}
     assert await consume(150) == [(100, 1000)]
-    await stack.sql.execute("UPDATE trueup.counters SET counted_from = counted_from - interval '2 months'")
+    await stack.sql.execute(
+        "UPDATE trueup.counters SET (counted_from, resets_at, counted_at) = "
+        "(counted_from - '2 mon'::interval, resets_at - '2 mon'::interval, counted_at - '2 mon'::interval)"
+    )
     assert await consume(1000) == [(80, 1000), (100, 1000)]
 
 

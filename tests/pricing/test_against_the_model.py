@@ -11,7 +11,12 @@ from tests.pricing.support import DAY, INSTANT, toml
 
 PAID = ["a", "b", "c"]
 PRICES = ["price_a", "price_b", "price_c", "price_x", "price_y", "price_odd"]
-STATUSES = ["active"] * 5 + ["past_due"] * 3 + ["trialing"] * 2 + ["unpaid", "canceled", "paused", "incomplete", "incomplete_expired"]
+STATUSES = (
+    ["active"] * 5
+    + ["past_due"] * 3
+    + ["trialing"] * 2
+    + ["unpaid", "canceled", "paused", "incomplete", "incomplete_expired"]
+)
 CATALOGUES, WORKSPACES = 8, 10
 
 # The public reads follow this setting, for the rest of the test's database.

@@ -10,7 +10,7 @@ FLOOD = "INSERT INTO projects (w) SELECT 'w' FROM generate_series(1, 5)"
 COLUMNS = "spare int, w text, archived boolean DEFAULT false"
 LEFT_OVER = """
     SELECT relname FROM pg_class WHERE relnamespace = 'trueup_limits'::regnamespace
-    UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'trueup_limits'::regnamespace
+    UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'trueup_limits'::regnamespace AND proname <> 'for_views'
 """
 
 

@@ -13,7 +13,6 @@ from tests.pricing.support import DAY, refused, set_clock, store
 from tests.usage.support import ISOLATIONS, consume, is_waiting, one_winner, over_limit, race, usage, used
 
 
-
 @pytest.mark.parametrize("isolation", ISOLATIONS)
 @pytest.mark.parametrize("before", [9, 0], ids=["the last unit", "the first counter"])
 @pytest.mark.parametrize("keys", [False, True])

@@ -136,7 +136,10 @@ async def test_a_yearly_window_that_becomes_monthly_is_over_after_one_month(worl
         assert (await w.drain("periodic"), await ends(w, "periodic")) == (0, "2031-07-05")
     await world.go_to("2031-07-05")
     assert await w.drain("periodic") == 100
-    assert await w.windows("ends_at", "closed", quota="periodic") == [(at("2031-07-05"), True), (at("2031-08-05"), False)]
+    assert await w.windows("ends_at", "closed", quota="periodic") == [
+        (at("2031-07-05"), True),
+        (at("2031-08-05"), False),
+    ]
 
 
 @billing_quotas

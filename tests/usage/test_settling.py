@@ -160,8 +160,17 @@ async def test_the_order_of_settling_does_not_matter(world):
 async def test_balance(w):
     await w.consume(30)
     assert await w.balance() == {
-        **{"name": "calls", "available": 170, "used": 30, "included": 100, "included_left": 70, "credits": 0},
-        **{"held": 0, "overage": 0, "debt": 0, "resets_at": RESET, "next_expiry": None},
+        "name": "calls",
+        "available": 170,
+        "used": 30,
+        "included": 100,
+        "included_left": 70,
+        "credits": 0,
+        "held": 0,
+        "overage": 0,
+        "debt": 0,
+        "resets_at": RESET,
+        "next_expiry": None,
     }
     assert await w.settle("job", 5) == await w.balance() | {"repeated": False}
     assert part(await w.balance("ever"), "available", "included", "included_left", "resets_at") == (None,) * 4
@@ -223,7 +232,9 @@ async def test_who_may_call_what_and_with_which_ids(stack):
         (id_,) = await stack.sql.fetchrow(f"SELECT format('%L::%s', id, pg_typeof(id)) FROM (SELECT {id_}) AS t (id)")
         await application.execute(f"SELECT trueup.settle({id_}, 'ever', 'job', 3)")
         async with reader.transaction(readonly=True):
-            query = f"SELECT b.available, w.used FROM trueup.balance({id_}, 'ever') AS b, trueup.usage_windows({id_}) AS w"
+            query = (
+                f"SELECT b.available, w.used FROM trueup.balance({id_}, 'ever') AS b, trueup.usage_windows({id_}) AS w"
+            )
             assert tuple(await reader.fetchrow(query)) == (7, 3)
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         await reader.execute("SELECT trueup.settle(7, 'ever', 'job', 0)")

@@ -171,8 +171,9 @@ def _usage(report: Explanation) -> list[tuple[str, ...]]:
 
 def _acts(report: Explanation) -> list[tuple[str, str]]:
     """Also those that have ended, or that something else hides."""
+    nouns = {"granted": "grant"}
     rows = [
-        (f"{'trial' if g.is_trial else 'grant'} of {g.plan}" + (f", {g.seats} seats" if g.seats is not None else ""), g)
+        (f"{nouns.get(g.kind, g.kind)} of {g.plan}" + (f", {g.seats} seats" if g.seats is not None else ""), g)
         for g in report.grants
     ]
     adjusted = [

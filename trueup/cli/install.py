@@ -63,7 +63,7 @@ async def grant(db: Database, profile: str, role: str) -> None:
 
     \b
     reader       read entitlements, usage and the catalogue
-    application  that, and link, unlink, request a sync, start a trial, consume and take a limit's guard
+    application  that, and link, unlink, request a sync, start a trial, consume, settle and lock a limit
     migrations   what an application may, enforce limits on tables that it owns, and suspend limits
     operator     what an application may, and grant plans, adjust, override, extend, sync and forget
     monitoring   read everything, write nothing
