@@ -39,7 +39,8 @@ FOLLOW_THE_TESTS_CLOCK = r"""
 _SYNC = f"""
     SELECT finished.outcome
     FROM trueup.claim_syncs(ARRAY[$1], {Priority.URGENT}::smallint, 1e9, '1 minute') AS claim, trueup.finish_claims(
-        jsonb_build_array($2::jsonb || jsonb_build_object('customer_id', claim.customer, 'token', claim.token)), '1 hour'
+        jsonb_build_array($2::jsonb || jsonb_build_object('customer_id', claim.customer, 'token', claim.token)),
+        '1 hour'
     ) AS finished
 """
 

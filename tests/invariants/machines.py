@@ -1,4 +1,4 @@
-"""What must hold for any sequence of events. None of it says how trueup gets there, so it can disagree with the code."""
+"""What must hold for any sequence of events. None of it copies trueup's rules, so it can disagree with the code."""
 
 import math
 from datetime import UTC, datetime, timedelta

@@ -84,3 +84,23 @@ async def test_add_ons_switch_with_the_catalogue_though_the_rows_are_held(stack)
     await holder.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
     await stack.apply(CATALOGUE.replace("addons.pack", "addons.bundle"), force=True)
     assert await stack.details("team", "addons") == {"bundle": 2}
+
+
+DAILY = CATALOGUE.replace('resets = "billing_month"', 'resets = "day"')
+
+
+@pytest.mark.parametrize("longer", ["month", "billing_month", "never"])
+async def test_the_same_amount_for_a_longer_window_is_a_loss(stack, longer):
+    assert (await stack.apply(DAILY)).applied
+    preview = await stack.apply(DAILY.replace('"day"', f'"{longer}"'))
+    assert (preview.applied, preview.harms) == (False, [LOWER.format("3 paying workspaces")])
+
+
+async def test_the_preview_counts_those_whom_a_change_would_refill(stack):
+    await stack.apply(DAILY.replace('"day"', '"never"'), force=True)
+    await stack.sql.execute("SELECT trueup.consume(w, 'api_calls', 5) FROM unnest('{team,free}'::text[]) AS w")
+    (stack.folder / "plans.toml").write_text(DAILY)
+    ran = await stack.cli("plans", "apply", stack.folder / "plans.toml", "--dry-run", "--json")
+    assert ran.json["refills"] == {"api_calls": 2}
+    await stack.apply(DAILY)
+    assert await stack.sql.fetchval("SELECT used FROM trueup.usage('team') WHERE name = 'api_calls'") == 0

@@ -81,3 +81,15 @@ async def test_an_import_warns_of_a_lapse_only_if_there_is_one(stack):
     await operators.extend(stack.db, hours_ahead(5), "an outage")
     assert (await stack.cli("import", "--query", query, "--json")).json["warnings"] == []
     assert await stack.plan("w") == ("team", "subscribed")
+
+
+async def test_extend_does_not_wait_for_a_catalogue_that_is_being_prepared(stack):
+    await stack.store("late", PAYING)
+    await stack.age("late", hours=80)
+    preparing = await stack.connect()
+    await preparing.execute(
+        "BEGIN; CREATE TEMP TABLE stored AS SELECT trueup.catalogue(); SELECT trueup.begin_catalogue();"
+        "SELECT trueup.store_catalogue(catalogue) FROM stored; UPDATE trueup.config SET freshness = freshness"
+    )
+    assert (await stack.cli("extend", "--until", "1h", "--reason", "an outage")).code == 0
+    assert await stack.plan("late") == ("team", "subscribed")

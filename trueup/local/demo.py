@@ -64,6 +64,8 @@ class _Story:
             ("A dropped webhook is found by the sweep", self._dropped),
             (f"{_RACERS} requests race for the last project", self._race),
             ("A monthly quota commits or rolls back with the application's work", self._quota),
+            ("An unpaid attempt refills nothing, and paying does", self._unpaid),
+            ("A job that fails and is retried counts once", self._retried),
             ("A downgrade deletes nothing", self._downgrade),
             ("An outage lapses the plan, and recovery restores it", self._outage),
         )
@@ -144,15 +146,41 @@ class _Story:
         consume = "SELECT * FROM trueup.consume('globex', 'exports')"
         _tell(consume)
         await self._pool.execute(f"BEGIN; {consume}; ROLLBACK")
-        self._check(await self._exports() == 0, "a rollback did not give the unit back")
+        self._check(await self._exports("globex") == 0, "a rollback did not give the unit back")
         _tell("That export fails, and its transaction rolls back. Used: 0.")
         for _ in range(3):
             await self._pool.execute("SELECT trueup.consume('globex', 'exports', 9, key => 'request 1')")
-        self._check(await self._exports() == 9, "a repeated request was counted again")
+        self._check(await self._exports("globex") == 9, "a repeated request was counted again")
         _tell("A request for 9 of its 10 exports comes three times, with one key. Used: 9.")
         refusals = [r for r in await asyncio.gather(*(self._refusal(consume) for _ in range(_RACERS))) if r]
-        self._check(await self._exports() == 10 and len(refusals) == _RACERS - 1, "the quota did not hold")
+        self._check(await self._exports("globex") == 10 and len(refusals) == _RACERS - 1, "the quota did not hold")
         _tell(f"{_RACERS} race for the last one, and {len(refusals)} get TU001: {refusals[0]}.")
+
+    async def _unpaid(self) -> None:
+        customer = await self._link("stark")
+        await self._pool.execute("SELECT trueup.consume('stark', 'exports', 10)")
+        _tell("stark has used all 10 free exports. It opens the payment form, which makes an incomplete subscription.")
+        self._account.create_subscription(customer, status="incomplete", id="sub_stark")
+        await self._show("stark", "free", "inactive")
+        refusal = await self._refusal("SELECT trueup.consume('stark', 'exports')")
+        self._check(await self._exports("stark") == 10 and refusal is not None, "an unpaid attempt refilled the quota")
+        _tell(f"Used: still 10. One more is refused: {refusal}. Then the payment goes through.")
+        self._account.update_subscription("sub_stark", status="active")
+        await self._show("stark", "team", "subscribed")
+        self._check(await self._exports("stark") == 0, "paying did not start a new window")
+        _tell("A paid month begins. Used: 0.")
+
+    async def _retried(self) -> None:
+        for words, call, right in (
+            ("A job counts its estimate", "consume('stark', 'exports', 50, 'job')", 50),
+            ("It fails, and gives all back", "settle('stark', 'exports', 'job', 0)", 0),
+            ("The retry counts", "consume('stark', 'exports', 50, 'job')", 50),
+            ("It ends, having made 42", "settle('stark', 'exports', 'job', 42)", 42),
+            ("Its queue delivers it again", "consume('stark', 'exports', 50, 'job')", 42),
+        ):
+            used = await self._pool.fetchval(f"SELECT used FROM trueup.{call}")
+            self._check(used == right, f"{call} left {used} used, and not {right}")
+            _tell(f"{words + ':':<30}{call:<40}Used: {used}.")
 
     async def _downgrade(self) -> None:
         for _ in range(5):
@@ -193,8 +221,8 @@ class _Story:
         """
         await self._pool.execute(query, workspace, timedelta(hours=hours))
 
-    async def _exports(self) -> int:
-        return int(await self._pool.fetchval("SELECT used FROM trueup.usage('globex') WHERE name = 'exports'"))
+    async def _exports(self, workspace: str) -> int:
+        return int(await self._pool.fetchval("SELECT used FROM trueup.balance($1::text, 'exports')", workspace))
 
     async def _add_project(self, workspace: str) -> str | None:
         return await self._refusal("INSERT INTO projects (workspace_id) VALUES ($1)", workspace)

@@ -1,0 +1,55 @@
+"""Rows read must grow no faster than the job, also on a connection that made its plans while the tables were small."""
+
+import pytest
+
+from tests.usage.support import table
+
+READ = """
+    SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+    WHERE relnamespace = $1::text::regnamespace AND relkind IN ('r', 'i')
+"""
+
+
+async def rows_read(sql, schema, statement):
+    async with sql.transaction():
+        before = await sql.fetchval(READ, schema)
+        await sql.execute(statement)
+        return await sql.fetchval(READ, schema) - before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "grant_plan(n::text, 'team', 'why')",
+        """adjust(n::text, '{"members": 9}', 'why')""",
+        "set_override(n::text, 'team', NULL, 'why', NULL)",
+        "start_trial(n::text, 'team')",
+        "link_customer(n::text, 'cus_' || n)",
+        "consume(n::text, 'calls', 1, 'job')",
+        "settle(n::text, 'calls', 'job', 1)",
+    ],
+)
+async def test_many_calls_in_one_statement(stack, call):
+    await stack.sql.execute("UPDATE trueup.plans SET trial = '14 days' WHERE name = 'team'")
+    sql, calls = await stack.connect(), f"SELECT count(*) FROM generate_series(%d, %d) AS n, trueup.{call} AS c".__mod__
+    for statement in (calls((1, 60)), "ANALYZE", calls((61, 70))):
+        await sql.execute(statement)
+    assert 2000 <= await rows_read(sql, "trueup", calls((101, 2100))) <= 2000 * 60
+
+
+@pytest.mark.parametrize("options", ["", ", per => 'region'", ", pooled => true"])
+async def test_guarded_rows(stack, partitioned, options):
+    sql = await stack.connect()
+    await sql.execute(table("projects", "w text", partitioned))
+    await sql.execute(f"SELECT trueup.enforce_limit('projects', 'w', 'projects'{options})")
+    insert = "INSERT INTO projects SELECT n / 3 FROM generate_series(%d, %d) AS n".__mod__
+    for statement in (insert((0, 59)), "ANALYZE", insert((60, 89))):
+        await sql.execute(statement)
+    assert 3000 <= await rows_read(sql, "public", insert((300, 3299))) <= 2 * 3000
+
+
+async def test_interleaved_rows_of_very_many_workspaces_in_a_partitioned_table(stack):
+    sql = await stack.connect()
+    await sql.execute(table("projects", "w text", True) + "SELECT trueup.enforce_limit('projects', 'w', 'projects')")
+    insert = "INSERT INTO projects SELECT n % 8000 FROM generate_series(1, 24000) AS n"
+    assert 24000 <= await rows_read(sql, "public", insert) <= 1.1 * 24000
