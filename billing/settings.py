@@ -122,7 +122,9 @@ class Settings(BaseSettings):
     events_seconds: float = _setting(
         "TRUEUP_EVENTS_SECONDS", 600, "Between polls of Stripe's event list; 0 turns them off.", ge=0
     )
-    history_days: float = _setting("TRUEUP_HISTORY_DAYS", 400, "How long plan changes are kept.", gt=0, le=36500)
+    history_days: float = _setting(
+        "TRUEUP_HISTORY_DAYS", 400, "How long plan changes, and quotas' past windows, are kept.", gt=0, le=36500
+    )
 
     log_level: Literal["debug", "info", "warning", "error"] = _setting(
         "TRUEUP_LOG_LEVEL", "info", "`debug`, `info`, `warning` or `error`."
