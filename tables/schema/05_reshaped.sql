@@ -15,6 +15,7 @@ BEGIN
         SELECT FROM pg_proc WHERE oid = to_regproc('trueup.claim_syncs') AND 'expects_subscriptions' = ANY (proargnames)
     ) THEN
         DROP FUNCTION trueup.claim_syncs;
+        DROP FUNCTION IF EXISTS trueup.guard_renewals, trueup.write_count;
     END IF;
     -- What only the processes of schema version 9 called.
     IF to_regproc('trueup.claim') IS NOT NULL THEN

@@ -23,7 +23,6 @@ $$;
 
 -- Between trueup.begin_catalogue and trueup.switch_catalogue.
 CREATE OR REPLACE FUNCTION trueup.store_catalogue(catalogue jsonb) RETURNS void LANGUAGE sql AS $$
-    SELECT set_config('trueup.knows_every_key', 'on', true);
     DELETE FROM trueup.plans;
     DELETE FROM trueup.addons;
     DELETE FROM trueup.quotas;

@@ -75,7 +75,8 @@ END $$;
 
 -- Always through the inbox, so that it holds no row of trueup's and voids no read in flight.
 CREATE OR REPLACE FUNCTION trueup.request_sync(workspace_id text) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     promised bigint;
@@ -93,7 +94,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.link_customer(workspace_id text, customer_id text) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     customer text COLLATE "default" := customer_id;
@@ -101,8 +103,9 @@ DECLARE
 BEGIN
     PERFORM trueup.check_link(workspace, customer);
     INSERT INTO trueup.workspaces (workspace_id) VALUES (workspace) ON CONFLICT DO NOTHING;
-    -- Locks only a row that has no customer, so that repeating a link holds nothing.
-    PERFORM FROM trueup.workspaces AS w WHERE w.workspace_id = workspace AND w.customer_id IS NULL FOR NO KEY UPDATE;
+    -- Locks only a row that has no customer, so that repeating a link holds nothing. With IS NULL, the planner might go
+    -- through every such row by the customers' index.
+    PERFORM FROM trueup.workspaces AS w WHERE w.workspace_id = workspace AND num_nulls(w.customer_id) = 1 FOR NO KEY UPDATE;
     SELECT * INTO link FROM trueup.link_conflict(workspace, customer);
     IF link.conflict = 'workspace_taken' THEN
         RAISE EXCEPTION 'workspace % is already linked to %', quote_literal(workspace), link.other_customer

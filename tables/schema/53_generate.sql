@@ -102,7 +102,6 @@ END $$;
 -- another table of the pool holds may not fit this one's column, and then counts nothing here. A few parents are
 -- looked up one by one, and many in one pass over the workspace. Sequential scans are off because a session keeps its
 -- plan, and one made while the table was small must survive its growth.
-DROP FUNCTION IF EXISTS trueup.write_count(text, regclass, boolean, boolean);
 CREATE OR REPLACE FUNCTION trueup.write_count(guard text, relation regclass, pooled boolean, has_per boolean, stamp text)
 RETURNS text LANGUAGE sql STABLE RETURN format($function$
     CREATE FUNCTION trueup_limits."%1$s_count"(workspace text, parents text[], %2$s %3$s DEFAULT NULL)

@@ -1,7 +1,5 @@
 -- Guards that do not hold their limit, each with what to do.
 
-DROP FUNCTION IF EXISTS trueup.guard_renewals();
-
 CREATE OR REPLACE FUNCTION trueup.or_give_up(advice text, relation text, resource text) RETURNS text LANGUAGE sql STABLE
 RETURN format('%s, or give it up: SELECT trueup.stop_enforcing_limit(%L, %L)', advice, relation, resource);
 

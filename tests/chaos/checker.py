@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from itertools import pairwise
 from operator import attrgetter, itemgetter
+from types import SimpleNamespace
 from typing import NamedTuple
 
 # Highest plan first. plans.toml says the same to trueup.
@@ -18,16 +19,28 @@ class Violation(NamedTuple):
     evidence: str
 
 
-def granted(subscriptions):
-    """The plan and its seats."""
-    items = [item for _, status, items in subscriptions if status in ("active", "trialing") for item in items]
+def _best(subscriptions, status):
+    """The highest plan of those with this status, and its seats."""
+    items = [item for _, its_status, items in subscriptions if its_status == status for item in items]
     for plan, prices in _PRICES.items():
         if quantities := [quantity for price, quantity in items if price in prices]:
             return plan, sum(quantities)
     return _FREE
 
 
-def limit(plan, seats):
+def granted(subscriptions):
+    """The plan and its seats. Of one plan, those that are paid for."""
+    paid, tried = _best(subscriptions, "active"), _best(subscriptions, "trialing")
+    return min(paid, tried, key=lambda each: [*_PRICES, "free"].index(each[0]))
+
+
+def limit(subscriptions):
+    """A trial takes nothing away, and counts the seats that are paid for."""
+    (paid, paid_seats), (tried, tried_seats) = _best(subscriptions, "active"), _best(subscriptions, "trialing")
+    return max(_limit(paid, paid_seats), _limit(tried, max(paid_seats or 0, tried_seats or 0)))
+
+
+def _limit(plan, seats):
     return 5 + seats if plan == "business" else {"free": 2, "team": 4}[plan]
 
 
@@ -76,10 +89,7 @@ def listing(history):
         if write.subscriptions is None:
             yield f"{write} confirms a workspace that was never read"
             continue
-        stored = _living(
-            (each["id"], each["status"], [(item["price"], item["quantity"]) for item in each["items"]])
-            for each in write.subscriptions
-        )
+        stored = _living(_stored(write))
         states = [_living(state) for state in _since_its_sync(history.stripe, write)]
         for each in set(stored).union(*states):
             if stored.get(each) not in [state.get(each) for state in states]:
@@ -98,12 +108,12 @@ def listing(history):
 
 def limits(history):
     """Rows grow only within a limit that was in force during the race, and are refused only at one."""
-    return _bounded(history, history.races, limit)
+    return _bounded(history, history.races, lambda w: limit(_stored(w)) if w.subscriptions else _limit(w.plan, w.seats))
 
 
 def quotas(history):
     """The same for units, and a counter is the sum of what was committed, with each key once."""
-    yield from _bounded(history, history.sprees, lambda plan, _: {"free": 3, "team": 5, "business": 8}[plan])
+    yield from _bounded(history, history.sprees, lambda w: {"free": 3, "team": 5, "business": 8}[w.plan])
     for spree in history.sprees:
         if spree.rows_after != spree.receipts:
             yield f"{spree} left a counter that differs from its receipts"
@@ -174,9 +184,10 @@ def convergence(history):
     for what in history.never_happened:
         yield f"gave up waiting for {what}"
     for final in history.finals:
-        plan, seats = granted(history.stripe[final.customer][-1][1])
-        if (final.plan, final.limit) != (plan, limit(plan, seats)):
-            yield f"{final} should have {plan} and a limit of {limit(plan, seats)}"
+        subscriptions = history.stripe[final.customer][-1][1]
+        plan, most = granted(subscriptions)[0], limit(subscriptions)
+        if (final.plan, final.limit) != (plan, most):
+            yield f"{final} should have {plan} and a limit of {most}"
 
 
 RULES = (order, truth, listing, limits, quotas, events, requests, feed, topic, convergence)
@@ -206,6 +217,13 @@ def _since_its_sync(changes, write):
     return [state for _, state in states[first : bisect_right(states, write.at, key=itemgetter(0))]]
 
 
+def _stored(write):
+    return [
+        (each["id"], each["status"], [(item["price"], item["quantity"]) for item in each["items"]])
+        for each in write.subscriptions
+    ]
+
+
 def _living(subscriptions):
     return {each: (status, sorted(items)) for each, status, items in subscriptions if status not in _ENDED}
 
@@ -221,9 +239,9 @@ def _apart_from_periods(write):
 def _bounded(history, races, allowed):
     writes = _by("workspace", history.writes)
     for race in races:
-        in_force = [allowed(w.plan, w.seats) for w in writes[race.workspace] if _during(race, w)]
+        in_force = [allowed(w) for w in writes[race.workspace] if _during(race, w)]
         if not race.write_before:
-            in_force.append(allowed(*_FREE))
+            in_force.append(allowed(SimpleNamespace(plan="free", seats=None, subscriptions=None)))
         if race.rows_after > max(race.rows_before, *in_force):
             yield f"{race} grew past the limits in force, {in_force}"
         if race.refused and race.rows_after < min(in_force):

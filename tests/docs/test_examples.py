@@ -79,7 +79,7 @@ async def test_the_integration_guide(bare_stack):
 
 
 async def test_the_sql_reference(stack):
-    assert await follow(stack, "sql.md") == 12
+    assert await follow(stack, "sql.md") == 13
     page = (ROOT / "docs/sql.md").read_text()
     described = re.findall(r"^\| `(\w+)` \| `(?:text|jsonb|timestamptz|bigint)` \|", page, re.MULTILINE)
     assert described == list(await stack.details("any"))
@@ -139,4 +139,4 @@ async def test_the_recipes(stack):
             assert await shell.wait() == 0, text
             functions += re.findall(r"^\w+\(\) .*", text, re.MULTILINE)
         await stack.settle()
-    assert checked == 24
+    assert checked == 32

@@ -22,7 +22,9 @@ async def test_nothing_is_public_and_every_definer_fixes_its_search_path(stack):
         "SELECT proname, prosecdef, proconfig, has_function_privilege('public', oid, 'EXECUTE') AS is_public "
         "FROM pg_proc WHERE pronamespace::regnamespace::text IN ('trueup', 'trueup_limits')"
     )
-    assert [f["proname"] for f in functions if f["is_public"]] == []
+    assert [f["proname"] for f in functions if f["is_public"]] == ["for_views"]
+    stranger = await stack.connect((await stack.role())[1])
+    await assert_denied(stranger, "SELECT trueup_limits.for_views('w', true)")
     definers = [f for f in functions if f["prosecdef"]]
     assert len(definers) >= 8
     assert all("search_path=pg_catalog, pg_temp" in f["proconfig"] for f in definers)
@@ -31,9 +33,19 @@ async def test_nothing_is_public_and_every_definer_fixes_its_search_path(stack):
 async def test_a_count_that_trueup_may_not_call_is_mended(stack):
     await stack.sql.execute("CREATE TABLE projects (w text); SELECT trueup.enforce_limit('projects', 'w', 'projects')")
     await stack.sql.execute("REVOKE ALL ON ALL FUNCTIONS IN SCHEMA trueup_limits FROM trueup")
-    await assert_denied(stack.sql, "SELECT trueup.usage('w')")
+    assert await stack.sql.fetchval("SELECT used FROM trueup.usage('w') WHERE name = 'projects'") is None
     assert "Mended: trueup may not count for guards" in (await stack.cli("migrate")).out
     assert await stack.sql.fetchval("SELECT used FROM trueup.usage('w') WHERE name = 'projects'") == 0
+
+
+async def test_the_views_are_mended_after_a_revoke_of_all_that_is_public(stack):
+    reader = await stack.connect((await stack.role("reader"))[1])
+    await stack.link("w")
+    await stack.sql.execute("REVOKE ALL ON ALL FUNCTIONS IN SCHEMA trueup_limits FROM PUBLIC")
+    await assert_denied(reader, "TABLE trueup.entitlements")
+    assert (await stack.cli("doctor")).code == 3
+    await migrate.migrate(stack.db)
+    assert await reader.fetchval("SELECT effective_plan FROM trueup.entitlements") == "free"
 
 
 WRITES = (

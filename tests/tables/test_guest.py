@@ -146,7 +146,7 @@ async def test_whatever_a_service_repeats_has_a_lock_timeout(stack):
         name
         for file in ("sync", "timers", "account")
         for name in re.findall(r"-- name: (\w+)", (ROOT / f"tables/queries/{file}.sql").read_text())
-        if name not in ("mode", "set_mode", "book_read_by_hand")  # Those are commands'.
+        if name not in ("mode", "set_mode", "book_read_by_hand", "expected")  # Those are commands'.
     ]
     query = "SELECT array_to_string(proconfig, ' ') ~ 'lock_timeout' FROM pg_proc WHERE oid = $1::text::regproc"
     for name in (*repeated, "cached_figures"):

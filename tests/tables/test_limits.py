@@ -197,6 +197,7 @@ async def test_enforcing_is_repeatable_and_stopping_leaves_nothing(sql):
     assert not await sql.fetch("""
         SELECT relname FROM pg_class WHERE relnamespace = 'trueup_limits'::regnamespace
         UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'trueup_limits'::regnamespace
+            AND proname <> 'for_views'
     """)
     await sql.execute("DROP TABLE projects")
 

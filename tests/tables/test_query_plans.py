@@ -324,7 +324,7 @@ async def test_work_does_not_grow_in_a_wave_that_came_after_the_planning(surpris
         ("trueup.events_by_age", prune),
         ("trueup.counters_by_end", prune),
         ("trueup.used_keys_by_end", prune),
-        ("trueup.kept_windows_by_end", prune),
+        ("trueup.kept_windows_by_end, trueup.kept_windows_running", prune),
         ("projects_by_workspace", guard),
     ],
 )

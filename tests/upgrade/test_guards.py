@@ -20,7 +20,7 @@ LIFT = """
 """
 
 
-async def test_they_can_be_suspended_and_doctor_prints_what_renews_them(released):
+async def test_they_can_be_suspended_and_one_statement_renews_them(released):
     stack = released
     owner, application = [await stack.connect(stack.roles[role]) for role in ("migrations", "application")]
     await owner.execute(ODD)
@@ -33,10 +33,10 @@ async def test_they_can_be_suspended_and_doctor_prints_what_renews_them(released
     checks = (await stack.cli("doctor", "--json", DATABASE_URL=stack.roles["monitoring"])).json["checks"]
     (check,) = (check for check in checks if check["name"] == "guards")
     assert check["result"] == "warning"
-    printed = (await stack.cli("doctor")).out.partition("as their owner:\n")[2].partition("\nok ")[0]
-    await owner.execute(printed)
+    assert "SELECT trueup.restore_limits()" in (await stack.cli("doctor")).out
+    assert await owner.fetchval("SELECT trueup.restore_limits()") == 3
 
-    assert (await guards.renewals(stack.db), await guards.count(stack.db)) == ([], 3)
+    assert (await guards.examine(stack.db), await guards.count(stack.db)) == (([], []), 3)
     await assert_guards_hold(stack)
     await application.execute("INSERT INTO projects VALUES ('big', '2027-01-01')")
     assert await used(application, "projects", "big") == 9

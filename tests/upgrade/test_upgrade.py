@@ -18,11 +18,12 @@ COLUMNS = """
     SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ' ORDER BY attnum)
     FROM pg_attribute JOIN pg_class ON oid = attrelid
     WHERE relnamespace = 'trueup'::regnamespace AND relkind IN ('r', 'v') AND attnum > 0 AND relname <> 'migrations'
+        AND NOT attname ^@ 'override_' -- They become grants.
     GROUP BY 1
 """
 GUARDS = """
     SELECT pg_get_functiondef(oid) || proowner || proacl::text FROM pg_proc
-    WHERE pronamespace = 'trueup_limits'::regnamespace
+    WHERE pronamespace = 'trueup_limits'::regnamespace AND proname <> 'for_views'
     UNION ALL SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger WHERE tgname ~ '^trueup_'
     ORDER BY 1
 """
@@ -86,6 +87,8 @@ async def test_every_row_and_guard_is_as_before_and_unfinished_work_is_finished(
     after = await contents(stack, columns)
     assert tuple(after["trueup.timers"].pop()) == ("(topic,,,,,{})",)
     assert after == before | {f"trueup.{table}": [] for table in SCAN}
+    override = await stack.sql.fetchrow("SELECT plan, seats, reason, until > now() + '29 days' FROM trueup.grants")
+    assert tuple(override) == ("team", 7, "a deal", True)
     assert await stack.sql.fetch(GUARDS) == guards
     assert set(map(tuple, files)) <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
     await assert_guards_hold(stack)

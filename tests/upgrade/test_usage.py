@@ -53,7 +53,7 @@ async def test_everybody_has_what_they_had_and_has_used_what_they_had_used(stack
     await everybody["yearly"].subscribe(YEARLY)
     leaving = await everybody["left"].subscribe()
     await world.wait(days=35)
-    await everybody["at_stripe"].subscribe(status="trialing")
+    trial = await everybody["at_stripe"].subscribe(status="trialing")
     await everybody["trying"].call("start_trial", "team")
     await everybody["partner"].call("set_override", "team", None, "a deal", None)
     await everybody["contract"].call("adjust", {"calls": 500, "members": 400}, "a contract")
@@ -73,6 +73,7 @@ async def test_everybody_has_what_they_had_and_has_used_what_they_had_used(stack
     assert await standing() == before
     for each in everybody.values():
         assert [(await each.consume(1, quota=quota))["used"] for quota in ("calls", "daily", "ever")] == [8, 8, 8]
+    await everybody["at_stripe"].change(trial, "active")
     await world.wait(days=31)
     for name, each in everybody.items():
         assert [await each.used(quota) for quota in ("calls", "daily", "ever")] == [0, 0, 8], name

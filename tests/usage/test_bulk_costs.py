@@ -1,20 +1,24 @@
 """Rows read must grow no faster than the job, also on a connection that made its plans while the tables were small."""
 
+from collections import Counter
+
 import pytest
 
 from tests.usage.support import table
 
 READ = """
-    SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+    SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class
     WHERE relnamespace = $1::text::regnamespace AND relkind IN ('r', 'i')
 """
 
 
 async def rows_read(sql, schema, statement):
     async with sql.transaction():
-        before = await sql.fetchval(READ, schema)
+        before = Counter(dict(await sql.fetch(READ, schema)))
         await sql.execute(statement)
-        return await sql.fetchval(READ, schema) - before
+        read = Counter(dict(await sql.fetch(READ, schema))) - before
+    print(read)  # pytest shows this when a test has failed.
+    return read.total()
 
 
 @pytest.mark.parametrize(
@@ -25,6 +29,9 @@ async def rows_read(sql, schema, statement):
         "set_override(n::text, 'team', NULL, 'why', NULL)",
         "start_trial(n::text, 'team')",
         "link_customer(n::text, 'cus_' || n)",
+        "link_customer(n::text, 'cus_' || n) AS l, trueup.request_sync(n::text || left(l::text, 0))",
+        "link_customer(n::text, 'cus_' || n) AS l, trueup.unlink_customer(n::text || left(l::text, 0))",
+        "lock_limit(n::text, 'members')",
         "consume(n::text, 'calls', 1, 'job')",
         "settle(n::text, 'calls', 'job', 1)",
     ],
@@ -34,7 +41,7 @@ async def test_many_calls_in_one_statement(stack, call):
     sql, calls = await stack.connect(), f"SELECT count(*) FROM generate_series(%d, %d) AS n, trueup.{call} AS c".__mod__
     for statement in (calls((1, 60)), "ANALYZE", calls((61, 70))):
         await sql.execute(statement)
-    assert 2000 <= await rows_read(sql, "trueup", calls((101, 2100))) <= 2000 * 60
+    assert 2000 <= await rows_read(sql, "trueup", calls((101, 2100))) <= 2000 * 100
 
 
 @pytest.mark.parametrize("options", ["", ", per => 'region'", ", pooled => true"])

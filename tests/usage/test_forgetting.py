@@ -20,6 +20,7 @@ FILL = """
            trueup.adjust('{w}', '{{"members": 9}}', 'for {w}@example.com'),
            trueup.set_override('{w}', 'max', NULL, 'for {w}@example.com', NULL), trueup.request_sync('{w}'),
            trueup.sync_by_hand(ARRAY['{w}'], true);
+    INSERT INTO trueup.kept_windows SELECT * FROM trueup.counters WHERE workspace_id = '{w}';
     INSERT INTO trueup.moves VALUES ('{w}', 'cus_{w}', 0, NULL, NULL, NULL, NULL, 'inactive');
     INSERT INTO trueup.written_meanwhile VALUES ('{w}');
     INSERT INTO trueup.unconfirmed VALUES ('{w}', now());

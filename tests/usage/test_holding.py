@@ -8,13 +8,14 @@ import pytest
 from tests.usage.support import over_limit, table, used
 
 FLOOD = "INSERT INTO projects SELECT 'w' FROM generate_series(1, 500)"
-PASSES = "SELECT string_agg(current_setting('trueup.passes_' || to_hex(n), true), '') FROM generate_series(0, 15) AS n"
+SETTINGS = "generate_series(0, 255) AS n, concat('trueup.passes_', lpad(to_hex(n), 2, '0')) AS setting"
+PASSES = f"SELECT string_agg(current_setting(setting, true), '') FROM {SETTINGS}"
 # Sets each new row's xmax before its trigger fires, which leaves the command out of the pass.
 LOCKING = " RETURNING pg_temp.meanwhile('SELECT FROM projects FOR KEY SHARE', false)"
 # Runs what it is given in the middle of another statement. Any role can make a temporary function.
 HELPERS = f"""
     CREATE FUNCTION pg_temp.replay(passes text) RETURNS void LANGUAGE sql AS $$
-        SELECT set_config('trueup.passes_' || to_hex(n), passes, true) FROM generate_series(0, 15) AS n
+        SELECT set_config(setting, passes, true) FROM {SETTINGS}
     $$;
     CREATE FUNCTION pg_temp.meanwhile(statements text, undo boolean) RETURNS boolean LANGUAGE plpgsql AS $$
     DECLARE
@@ -55,12 +56,12 @@ async def test_no_setting_lifts_it(stack, application):
         "SELECT string_agg(pg_get_functiondef(oid), '') FROM pg_proc WHERE pronamespace::regnamespace::text ^@ 'trueup'"
     )
     last_releases = await stack.sql.fetchval("SELECT 'trueup.passes_' || md5(guard) FROM trueup.enforced_limits")
-    settings = {last_releases, *re.findall(r"(?:current_setting|set_config)\('(trueup\.\w+)'", sources)}
-    assert {"trueup.updating", "trueup.moment", "trueup.may_be_suspended"} < settings
+    settings = {last_releases, *re.findall(r"(?:current_setting|set_config|statement_is)\('(trueup\.\w+)'", sources)}
+    assert {"trueup.updating", "trueup.deleting", "trueup.may_be_suspended"} < settings
     for value in ("'on'", """'{"w": 1000}'""", "(statement_timestamp() - now())::text", "pg_current_xact_id()::text"):
-        sets = ", ".join(f"set_config('{name}', {value}, true)" for name in settings - {"trueup.moment"})
+        sets = ", ".join(f"set_config('{name}', {value}, true)" for name in settings)
         with over_limit(attempted=500):
-            await application.execute(f"SELECT {sets}, set_config('trueup.moment', '2000-01-01', true); {FLOOD}")
+            await application.execute(f"SELECT {sets}; {FLOOD}")
 
 
 async def test_a_pass_cannot_be_used_again(application, partitioned):

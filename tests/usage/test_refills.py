@@ -265,7 +265,8 @@ async def test_a_renewal_that_runs_ahead_of_the_clock_refills(stack, status):
         assert (await used(stack.sql, "calls"), await used(stack.sql, "periodic")) == (0, 0)
         for quota in ("calls", "periodic"):
             await consume(stack.sql, quota, 100)
-        async with stack.http.post(f"{stack.stripe.url}/_sandbox/subscriptions/sub_w/renew", json={}) as response:
+        url, key = f"{stack.stripe.url}/_sandbox/subscriptions/sub_w/renew", f"Bearer {stack.stripe.api_key}"
+        async with stack.http.post(url, json={}, headers={"Authorization": key}) as response:
             assert response.ok, await response.text()
     await stack.settle()
     assert [row["closed"] for row in await stack.sql.fetch("SELECT * FROM trueup.usage_windows('w')")] == [True] * 6

@@ -34,7 +34,9 @@ async def owner(stack):
 
 @pytest.fixture
 async def guarded(owner):
-    await owner.execute(table("projects", COLUMNS, False) + ENFORCE + "INSERT INTO projects VALUES ('w', true), ('w')")
+    await owner.execute(
+        table("projects", COLUMNS, False) + ENFORCE + "INSERT INTO projects VALUES ('w', true), ('w', false)"
+    )
     return owner
 
 
