@@ -28,7 +28,7 @@ _CATALOGUE = (files("trueup") / "plans.toml").read_text("utf-8")
 class Disturbance:
     seconds: float
     insert_ms: float  # The slowest while it ran.
-    sync_ms: float
+    sync_ms: float | None = None  # Nothing syncs during `migrate`.
 
 
 class Released(Filled):
@@ -37,8 +37,8 @@ class Released(Filled):
         self.settings |= {"DATABASE_URL": self.postgres.url, "TRUEUP_SCAN_SECONDS": 0, **sandbox_settings(self.sandbox)}
         self.plans = self.folder / "plans.toml"
         self.plans.write_text(_CATALOGUE)
-        self.command(release.python(), "migrate")
-        self.command(release.python(), "plans", "apply", self.plans)
+        for words in (("migrate",), ("plans", "apply", self.plans)):
+            self.command(release.python(release.LATEST_COMMIT), *words)
 
     def command(self, python: Path | str, *words: Path | str) -> None:
         command, log = [python, "-P", "-m", "trueup", *words], self.folder / "commands.log"
@@ -48,10 +48,6 @@ class Released(Filled):
 async def measure(folder: Path, size: int) -> tuple[Disturbance, Disturbance]:
     click.echo(f"{size:,} workspaces: filling...", err=True)
     async with Released(folder / f"upgrade-{size}", size, None, **LIFTED_BUDGET) as system:
-        service = Service("run", system.settings, system.folder / "run.log", release.python())
-        system.processes.append(service)
-        await service.ready()
-        system.sandbox.webhooks.url = service.webhook_url
         application = await asyncpg.connect(system.postgres.url)
         await application.execute(
             "CREATE TABLE projects (workspace_id text); CREATE INDEX ON projects (workspace_id);"
@@ -68,18 +64,22 @@ async def measure(folder: Path, size: int) -> tuple[Disturbance, Disturbance]:
             query = "SELECT seats = $2 FROM trueup.workspaces WHERE workspace_id = $1"
             await system.until(lambda: system.sql.fetchval(query, f"workspace_{n % size}", n + 2), "a sync", every=0.01)
 
-        async def disturbance(*words: Path | str) -> Disturbance:
+        async def disturbance(actions: list[Callable[[], Awaitable[None]]], *words: Path | str) -> Disturbance:
             click.echo(f"{size:,} workspaces: {words[0]}...", err=True)
             began = time.perf_counter()
             command = asyncio.create_task(asyncio.to_thread(system.command, sys.executable, *words))
-            slowest = await asyncio.gather(_slowest_ms(insert, command), _slowest_ms(sync, command))
+            slowest = await asyncio.gather(*(_slowest_ms(action, command) for action in actions))
             await command
             return Disturbance(time.perf_counter() - began, *slowest)
 
+        migrating = await disturbance([insert], "migrate")
+        service = Service("run", system.settings, system.folder / "run.log")
+        system.processes.append(service)
+        await service.ready()
+        system.sandbox.webhooks.url = service.webhook_url
         await sync()
-        migrating = await disturbance("migrate")
         system.plans.write_text(_CATALOGUE.replace("plans.team", "plans.business"))
-        applying = await disturbance("plans", "apply", system.plans, "--force")
+        applying = await disturbance([insert, sync], "plans", "apply", system.plans, "--force")
         await system.until(lambda: system.sql.fetchval("SELECT count(*) = 0 FROM trueup.moves"), "the last moves")
         moved = await system.sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE plan = 'business'")
         check(moved == size, f"The catalogue moved {moved} of {size} workspaces")
@@ -107,5 +107,6 @@ def section(results: dict[int, tuple[Disturbance, Disturbance]]) -> str:
             (f"Slowest webhook to row during {name}, ms", "sync_ms"),
         ):
             values = [getattr(each, field) for each in measured]
-            rows.append([title, *map(number, values), "under 1,000", verdict(max(values) < 1000)])
+            if None not in values:
+                rows.append([title, *map(number, values), "under 1,000", verdict(max(values) < 1000)])
     return table(["Measure", *(f"{size:,} workspaces" for size in results), "Target", "Verdict"], rows)

@@ -54,7 +54,7 @@ def test_a_run_prints_a_table_for_each_load():
 def test_the_upgrade_run_watches_both_commands(old):
     rows = bench("upgrade", "--workspaces=1000")[0]
     assert all(float(row["1,000 workspaces"].replace(",", "")) > 0 for row in rows.values())
-    assert len(rows) == 6
+    assert len(rows) == 5
 
 
 def test_the_reads_run_sets_each_read_beside_the_last_releases(old):

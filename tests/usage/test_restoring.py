@@ -109,7 +109,7 @@ async def test_it_mends_a_damaged_guard_too(stack, guarded, damage):
 
 async def test_a_guard_that_no_longer_fits_fails_the_migration_with_the_way_out(stack, guarded):
     await guarded.execute("DROP TABLE projects CASCADE; CREATE TABLE projects (w text)")
-    with pytest.raises(asyncpg.InvalidParameterValueError, match="projects on public.projects.*archived") as refusal:
+    with pytest.raises(asyncpg.InvalidParameterValueError, match=r"public\.projects.*archived") as refusal:
         await guarded.execute(RESTORE)
     assert await guarded.fetchval(refusal.value.hint.partition("give it up: ")[2])
     assert (await guarded.fetchval(RESTORE), await guards.examine(stack.db)) == (0, ([], []))
