@@ -50,9 +50,11 @@ async def test_guarded_rows(stack, partitioned, options):
     await sql.execute(table("projects", "w text", partitioned))
     await sql.execute(f"SELECT trueup.enforce_limit('projects', 'w', 'projects'{options})")
     insert = "INSERT INTO projects SELECT n / 3 FROM generate_series(%d, %d) AS n".__mod__
-    for statement in (insert((0, 59)), "ANALYZE", insert((60, 89))):
+    usage = "SELECT count(*) FROM generate_series(100, 199) AS n, trueup.usage(n)"
+    for statement in (insert((0, 59)), "ANALYZE", usage, insert((60, 89))):
         await sql.execute(statement)
     assert 3000 <= await rows_read(sql, "public", insert((300, 3299))) <= 2 * 3000
+    assert 300 <= await rows_read(sql, "public", usage) <= 2 * 300
 
 
 async def test_interleaved_rows_of_very_many_workspaces_in_a_partitioned_table(stack):
