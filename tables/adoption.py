@@ -165,6 +165,6 @@ def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
     return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
 
 
-def _columns(batch: Sequence[Link]) -> list[list[object]]:
+def _columns(batch: Sequence[Link]) -> list[list[str | None]]:
     names = ("workspace_id", "customer_id", "plan", "seats", "synced_at")
-    return [[getattr(link, name) for link in batch] for name in names]
+    return [[None if (cell := getattr(link, name)) is None else str(cell) for link in batch] for name in names]

@@ -5,7 +5,8 @@ server. So a statement that is given up on is cancelled, and its connection keep
 server has let go of it, or until TCP finds that the server is gone.
 
 Nothing here depends on a session (no named statements, settings or session locks), so it works through PgBouncer
-in transaction mode.
+in transaction mode. For the same reason the only arrays that a query takes or gives are of text. For any other, asyncpg
+looks the type up with a query that takes seconds under JIT, and it switches JIT off by a setting of the session.
 """
 
 import asyncio

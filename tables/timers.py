@@ -50,7 +50,7 @@ async def prune(db: Session, history_days: float) -> None:
 
 
 async def heartbeat(db: Session, worker_id: str, version: str, transport: str, partitions: Sequence[int]) -> None:
-    await db.run("heartbeat", worker_id, version, transport, partitions)
+    await db.run("heartbeat", worker_id, version, transport, [*map(str, partitions)])
 
 
 async def sign_off(db: Session, worker_id: str) -> None:

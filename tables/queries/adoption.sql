@@ -18,7 +18,7 @@ SELECT CASE
     ) THEN 'unchanged'
     ELSE 'updated'
 END AS verdict, other_customer, other_workspace, spelling
-FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::timestamptz[])
+FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]::bigint[], $5::text[]::timestamptz[])
     WITH ORDINALITY AS i (workspace_id, customer_id, plan, seats, synced_at, place)
 CROSS JOIN trueup.link_conflict(i.workspace_id, i.customer_id)
 CROSS JOIN trueup.respelled(i.workspace_id) AS spelling
@@ -26,7 +26,7 @@ LEFT JOIN trueup.workspaces AS w ON w.workspace_id = i.workspace_id
 ORDER BY place;
 
 -- name: write_links
-SELECT trueup.write_links('import', $1, $2, $3, $4, $5);
+SELECT trueup.write_links('import', $1, $2, $3, $4::text[]::bigint[], $5::text[]::timestamptz[]);
 
 -- name: close_import
 -- Without new statistics the planner would take the table for as small as it was.

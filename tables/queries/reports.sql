@@ -11,7 +11,8 @@ SELECT now() AS now, c.livemode, b.outage_since,
 FROM trueup.config AS c, trueup.budget AS b;
 
 -- name: workers
-SELECT worker_id, version, transport, partitions, started_at, seen_at FROM trueup.workers ORDER BY seen_at DESC;
+SELECT worker_id, version, transport, to_jsonb(partitions) AS partitions, started_at, seen_at
+FROM trueup.workers ORDER BY seen_at DESC;
 
 -- name: unknown_prices
 -- From the last scan, and from workspaces synced since.

@@ -21,7 +21,7 @@ SELECT trueup.sweep($1, $2);
 SELECT trueup.prune($1, $2);
 
 -- name: heartbeat
-SELECT trueup.heartbeat($1, $2, $3, $4);
+SELECT trueup.heartbeat($1, $2, $3, $4::text[]::integer[]);
 
 -- name: sign_off
 SELECT trueup.sign_off($1);

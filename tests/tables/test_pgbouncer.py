@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from tables.database import SQL
 from tests.harness import reaches
 from tests.usage.support import CATALOGUE, ISOLATIONS, LAST_UNIT, consume, every_shape, used
 from trueup.local.ports import free_port, is_free
@@ -108,3 +109,14 @@ async def test_quotas_and_every_shape_of_limit(pooled, isolation):
         assert await winners(*(f"INSERT INTO {insert}" for insert in inserts)) == 1
     counts = [await used(sql, name) for name in ("ever", "periodic", *LAST_UNIT)]
     assert counts == [10, 1, *(limit for *_, limit in LAST_UNIT.values())]
+
+
+async def test_no_query_makes_the_driver_look_up_a_type(stack):
+    """Behind PgBouncer that lookup runs with JIT on, and takes seconds on a busy server."""
+    connection = await stack.connect()
+    statements = {name: sql for name, sql in SQL.items() if "%" not in sql and sql.count(";") == 1}
+    assert {"heartbeat", "workers", "judge_links", "write_links"} <= statements.keys()
+    for name, sql in statements.items():
+        statement = await connection.prepare(sql)
+        for each in (*statement.get_parameters(), *(column.type for column in statement.get_attributes())):
+            assert each.name == "text[]" or (each.kind, each.schema) == ("scalar", "pg_catalog"), name
