@@ -23,6 +23,7 @@ lint: .venv/installed-dev
 
 generate: .venv/installed-dev
 	$(BIN)/python -m tests.reference
+	$(BIN)/python -m tests.tables_page
 	$(BIN)/python -m dashboards
 
 chaos: .venv/installed-dev

@@ -5,7 +5,7 @@ from agents.catch_up import CatchUp
 from agents.scan import AccountScan
 from agents.timers import Jobs
 from billing.reader import StripeReader
-from billing.settings import Settings
+from runtime.settings import Settings
 from streams.intake import Intake, Outlet
 from tables.database import Database
 

@@ -12,8 +12,8 @@ from faust.types import AgentT, ChannelT
 
 from agents.mailboxes import Mailboxes
 from agents.partition import PartitionAgent
-from billing.errors import TrueupError
-from billing.settings import Settings
+from runtime.errors import TrueupError
+from runtime.settings import Settings
 from streams import topic
 from streams.private.consumer import Driver
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 import structlog
 
 from billing.reader import ReadError, StripeReader
-from billing.settings import Settings
+from runtime.batching import Batcher
+from runtime.settings import Settings
 from tables import account
-from tables.batching import Batcher
 from tables.database import Database
 from tables.queue import Priority
 

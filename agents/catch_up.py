@@ -7,8 +7,8 @@ from functools import partial
 import structlog
 
 from agents.budget import Budget
-from billing import metrics
 from billing.reader import ReadError, StripeReader
+from runtime import metrics
 from streams.events import NEEDED_TYPES, read_event, twin_of
 from streams.intake import Intake
 from tables import events, timers

@@ -10,8 +10,8 @@ import contextlib
 import structlog
 from pydantic import BaseModel
 
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from streams import changes
 from streams.changes import ChangesTopic, Offsets
 from tables import feed

@@ -8,8 +8,8 @@ from faust.types import ChannelT
 
 from agents.app import ConsumerDiedError, partition_app
 from agents.mailboxes import Mailboxes
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from streams import record
 from tables.queue import WakeUp
 

@@ -12,8 +12,8 @@ import structlog
 
 from agents.app import ConsumerDiedError, PartitionApp, partition_app
 from agents.mailboxes import Mailboxes
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from streams import topic
 from streams.private import consumer as private
 from streams.publisher import Publisher

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from billing import metrics
+from runtime import metrics
 from tables.queue import Priority, WakeUp
 
 # Past this many waiting workspaces, wake-ups are dropped and the timer repeats them.

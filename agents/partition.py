@@ -6,7 +6,7 @@ from typing import Any
 from faust.types import StreamT
 
 from agents.mailboxes import Mailboxes
-from billing import metrics
+from runtime import metrics
 from streams import record
 
 

@@ -10,11 +10,11 @@ import structlog
 
 from agents.account import Account
 from agents.mailboxes import Mailboxes
-from billing import metrics
 from billing.reader import ReadError
-from billing.settings import Settings
+from runtime import metrics
+from runtime.batching import Batcher, let_gather
+from runtime.settings import Settings
 from tables import sync
-from tables.batching import Batcher, let_gather
 from tables.database import Database
 from tables.errors import DatabaseError
 from tables.queue import Priority, WakeUp

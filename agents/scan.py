@@ -7,10 +7,10 @@ from functools import partial
 import structlog
 
 from agents.budget import Budget
-from billing import metrics
-from billing.errors import TrueupError
 from billing.reader import ReadError, StripeReader
 from billing.subscriptions import ENDED, Subscription
+from runtime import metrics
+from runtime.errors import TrueupError
 from tables import scan
 from tables.database import Database
 from tables.queue import Priority

@@ -8,8 +8,8 @@ from typing import Any
 
 import structlog
 
-from billing import metrics
-from billing.errors import TrueupError
+from runtime import metrics
+from runtime.errors import TrueupError
 from tables import timers
 from tables.database import Database
 from tables.errors import DatabaseError

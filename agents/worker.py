@@ -18,12 +18,12 @@ from agents.consumer import Consumer
 from agents.mailboxes import Mailboxes
 from agents.reconciler import Reconciler
 from agents.timers import Jobs, every
-from billing import metrics
 from billing.reader import StripeReader
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from streams.intake import Outlet
 from streams.publisher import Publisher
-from tables import feed, queue, timers
+from tables import feed, plans, queue, timers
 from tables.database import Database
 from tables.errors import DatabaseError
 from tables.queue import WakeUp
@@ -59,6 +59,7 @@ class Worker:
         self._jobs.add_timer("sweep", settings.sweep_seconds, self._sweep)
         self._jobs.add_timer("prune", _PRUNE_SECONDS, self._prune)
         self._jobs.add("feed", self._write_feed)
+        self._jobs.add("rederive", self._rederive)
         if settings.changes_topic:
             keeper = TopicKeeper(settings, db, settings.changes_topic)
             self._jobs.add_timer("topic", _TOPIC_RETRY_SECONDS, keeper.keep)
@@ -123,6 +124,9 @@ class Worker:
 
     async def _write_feed(self) -> None:
         await feed.write(self._db)
+
+    async def _rederive(self) -> None:
+        await plans.rederive(self._db)
 
     async def _prune(self, _: Run) -> State:
         await timers.prune(self._db, self._settings.history_days)

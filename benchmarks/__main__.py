@@ -17,7 +17,7 @@ from benchmarks import bulk, feed, machine, quotas, reads, report, scale, upgrad
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.local import programs
 from trueup.local.kafka import VERSION, Kafka
 
@@ -185,7 +185,7 @@ def telling(sizes: tuple[int, ...]) -> None:
 @main.command("reads")
 @_sizes_option
 def reading(sizes: tuple[int, ...]) -> None:
-    """Measure reads of entitlements beside the last release's."""
+    """Measure reads of entitlements beside a lookup by primary key."""
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         results = {size: uvloop.run(reads.measure(folder, size)) for size in sorted(set(sizes))}
     click.echo(reads.section(results))

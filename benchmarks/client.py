@@ -5,7 +5,7 @@ import re
 from typing import Self
 from urllib.parse import urlsplit
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 

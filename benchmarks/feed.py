@@ -11,7 +11,7 @@ import click
 from benchmarks import machine
 from benchmarks.report import number, percentile, table, verdict
 from benchmarks.scale import Filled, check
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import plans
 from tables.database import Database
 from trueup.local.kafka import Kafka

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.machine import CpuMeter
 from benchmarks.system import System
-from billing.settings import Settings
+from runtime.settings import Settings
 from trueup.local.kafka import Kafka
 from trueup.local.service import Service
 from trueup.local.stack import install_example, sandbox_settings

@@ -13,10 +13,6 @@ import click
 from benchmarks import pricing
 from benchmarks.report import number, table, verdict
 from benchmarks.scale import Filled, check, milliseconds
-from billing.catalogue_file import parse_catalogue
-from billing.settings import Settings
-from tables import plans
-from tables.database import Database
 
 _SAMPLES = 2000
 _CLIENTS = 8
@@ -49,11 +45,9 @@ async def measure(folder: Path, size: int, seconds: float) -> Figures:
     async with Filled(folder / f"quotas-{size}", size, None) as system:
         url, chance = system.postgres.url, random.Random(size)
         owner = await asyncpg.connect(url)
-        await owner.execute(pricing.BUY)
-        async with Database(Settings.model_validate({"DATABASE_URL": url})) as db:
-            await plans.apply(db, parse_catalogue(pricing.CATALOGUE.replace("100_000", "100_000_000")))
+        await pricing.install(system)
         await owner.execute(_FILL)
-        await pricing.give(owner)
+        await owner.execute("VACUUM ANALYZE")
         await system.sql.execute("CHECKPOINT")
 
         click.echo(f"{size:,} workspaces: counting...", err=True)

@@ -1,7 +1,7 @@
-"""What a read of an entitlement costs, beside the last release's read of the same rows."""
+"""What a read of an entitlement costs, beside a lookup by primary key in a PL/pgSQL function."""
 
 import random
-import sys
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -10,69 +10,84 @@ import click
 
 from benchmarks import pricing
 from benchmarks.report import table, verdict
-from benchmarks.scale import milliseconds
-from benchmarks.upgrade import Released
+from benchmarks.scale import Filled, milliseconds
 
-_SAMPLES = 2000
-_ENTITLEMENT = "SELECT * FROM trueup.entitlement($1::text)"
-_DETAILS = "SELECT * FROM trueup.entitlement_details($1::text)"
-_RELEASED = "The last release's `entitlement()`"
-_VIEW = "SELECT * FROM trueup.entitlements WHERE workspace_id = $1"
-_UNPREPARED = "The view `entitlements`, planned each time"
-# The query, whether it reads workspaces that have add-ons, a grant and an adjustment, and its target.
+_ROUNDS = 21
+_CALLS = 200
+_SETUP = """
+    CREATE FUNCTION look_up(id text) RETURNS trueup.workspaces LANGUAGE plpgsql STABLE AS $$
+    DECLARE
+        w trueup.workspaces;
+    BEGIN
+        SELECT * INTO w FROM trueup.workspaces WHERE workspace_id = id;
+        RETURN w;
+    END $$;
+    CREATE FUNCTION read_view(id text) RETURNS trueup.entitlements LANGUAGE plpgsql AS $$
+    DECLARE
+        e trueup.entitlements;
+    BEGIN
+        EXECUTE format('SELECT * FROM trueup.entitlements WHERE workspace_id = %L', id) INTO e;
+        RETURN e;
+    END $$
+"""
+_BASELINE = "A lookup by primary key"
+# The call, whether it reads workspaces that have an add-on, a grant and an adjustment, and its target.
 _READS = {
-    _RELEASED: (_ENTITLEMENT, False, 0),
-    "`entitlement()`, plain": (_ENTITLEMENT, False, 1.5),
-    "`entitlement()`, with everything": (_ENTITLEMENT, True, 0),
-    "`has_feature()`, plain": ("SELECT trueup.has_feature($1::text, 'sso')", False, 0),
-    "`entitlement_details()`, plain": (_DETAILS, False, 0),
-    "`entitlement_details()`, with everything": (_DETAILS, True, 3),
-    "The view `entitlements`, prepared": (_VIEW, False, 0),
-    _UNPREPARED: (_VIEW, False, 0),
+    _BASELINE: ("look_up({})", False, 0),
+    "`entitlement()`, plain": ("trueup.entitlement({})", False, 10),
+    "`entitlement()`, with everything": ("trueup.entitlement({})", True, 0),
+    "`has_feature()`, plain": ("trueup.has_feature({}, 'sso')", False, 0),
+    "`entitlement_details()`, plain": ("trueup.entitlement_details({})", False, 0),
+    "`entitlement_details()`, with everything": ("trueup.entitlement_details({})", True, 18),
+    "The view `entitlements`, planned each time": ("read_view({})", False, 50),
 }
 
 
-async def measure(folder: Path, size: int) -> dict[str, float]:
-    """On two databases of one server: the last release's, and a copy that is upgraded."""
+@dataclass(frozen=True)
+class Cost:
+    server_microseconds: float  # Of one call among many in a statement.
+    round_trip_ms: float  # Of a call that is a transaction of its own.
+
+
+async def measure(folder: Path, size: int) -> dict[str, Cost]:
     click.echo(f"{size:,} workspaces: filling...", err=True)
-    async with Released(folder / f"reads-{size}", size, None) as system:
-        await system.sql.execute("CREATE DATABASE upgraded OWNER trueup TEMPLATE trueup")
-        url = system.settings["DATABASE_URL"] = system.postgres.url.removesuffix("trueup") + "upgraded"
-        upgraded = await asyncpg.connect(url)
-        system.command(sys.executable, "migrate")
-        await upgraded.execute(pricing.BUY)
-        system.plans.write_text(pricing.CATALOGUE)
-        system.command(sys.executable, "plans", "apply", system.plans)
-        await pricing.give(upgraded)
-        await system.sql.execute("CHECKPOINT")
-
+    async with Filled(folder / f"reads-{size}", size, None) as system:
+        await pricing.install(system)
+        await system.sql.execute(_SETUP)
         click.echo(f"{size:,} workspaces: reading...", err=True)
-        await upgraded.close()
-        urls = dict.fromkeys(_READS, url) | {_RELEASED: system.postgres.url}
-        # Planning empties the processor's caches, so it would slow the reads on either side of it.
-        unprepared = {_UNPREPARED: urls.pop(_UNPREPARED)}
-        return await _medians(urls, size) | await _medians(unprepared, size, plan_cache_mode="force_custom_plan")
+        sql, chance = await asyncpg.connect(system.postgres.url), random.Random(size)
+        rounds: dict[str, list[Cost]] = {name: [] for name in _READS}
+        # They take turns, so that all meet the same noise.
+        for _ in range(_ROUNDS):
+            for name, (call, has_everything, _) in _READS.items():
+                workspaces = [pricing.some_workspace(chance, size, has_everything) for _ in range(_CALLS)]
+                rounds[name].append(await _cost(sql, call, workspaces))
+        await sql.close()
+    return {
+        name: Cost(median(cost.server_microseconds for cost in costs), median(cost.round_trip_ms for cost in costs))
+        for name, costs in rounds.items()
+    }
 
 
-async def _medians(urls: dict[str, str], size: int, **settings: str) -> dict[str, float]:
-    """Each kind of read has a connection of its own, and they take turns, so that all meet the same noise."""
-    chance = random.Random(size)
-    connections = {name: await asyncpg.connect(url, server_settings=settings) for name, url in urls.items()}
-    times: dict[str, list[float]] = {name: [] for name in urls}
-    for _ in range(_SAMPLES):
-        for name in chance.sample(list(urls), len(urls)):
-            query, has_everything, _ = _READS[name]
-            workspace = pricing.some_workspace(chance, size, has_everything)
-            times[name].append(await milliseconds(connections[name], query, workspace))
-    for connection in connections.values():
-        await connection.close()
-    return {name: median(taken) for name, taken in times.items()}
+async def _cost(sql: asyncpg.Connection, call: str, workspaces: list[str]) -> Cost:
+    """The round trips come first, so that the server's time is not that of fetching pages."""
+    trips = [await milliseconds(sql, f"SELECT * FROM {call.format('$1::text')}", each) for each in workspaces]
+    seconds = await sql.fetchval(
+        f"SELECT date_part('epoch', clock_timestamp() - statement_timestamp()), count({call.format('id')}) "
+        "FROM unnest($1::text[]) AS id",
+        workspaces,
+    )
+    return Cost(seconds / len(workspaces) * 1e6, median(trips))
 
 
-def section(results: dict[int, dict[str, float]]) -> str:
+def section(results: dict[int, dict[str, Cost]]) -> str:
     rows = []
     for name, (_, _, most) in _READS.items():
-        pairs = [(times[name], times[name] / times[_RELEASED]) for times in results.values()]
-        judged = (f"at most {most:g} times", verdict(all(ratio <= most for _, ratio in pairs))) if most else ("", "")
-        rows.append([f"{name}, ms", *(f"{ms:.3f} ({ratio:.2f} times)" for ms, ratio in pairs), *judged])
-    return table(["Measure", *(f"{size:,} workspaces" for size in results), "Target", "Verdict"], rows)
+        cells, ratios = [], []
+        for costs in results.values():
+            cost = costs[name]
+            ratios.append(cost.server_microseconds / costs[_BASELINE].server_microseconds)
+            cells += [f"{cost.server_microseconds:.0f} ({ratios[-1]:.1f} times)", f"{cost.round_trip_ms:.2f}"]
+        rows.append([name, *cells, *((f"at most {most} times", verdict(max(ratios) <= most)) if most else ("", ""))])
+    titles = [title for size in results for title in (f"Server at {size:,}, µs", f"Round trip at {size:,}, ms")]
+    return table(["Read", *titles, "Target", "Verdict"], rows)

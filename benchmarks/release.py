@@ -7,21 +7,22 @@ from pathlib import Path
 from trueup.local import cache
 from trueup.local.process import run
 
-COMMIT = "296f539"
-SCHEMA_VERSION = 9
-LATEST_COMMIT = "c9d6027"  # Schema version 15.
+# By schema version.
+COMMITS = {9: "296f539", 15: "c9d6027"}
+LATEST = max(COMMITS)
 
 _ROOT = Path(__file__).parents[1]
 
 
 def is_in_history() -> bool:
     """False in an archive or a shallow clone."""
-    command = ["git", "-C", str(_ROOT), "cat-file", "-e", f"{COMMIT}^{{commit}}"]
+    command = ["git", "-C", str(_ROOT), "cat-file", "-e", f"{COMMITS[min(COMMITS)]}^{{commit}}"]
     return (_ROOT / ".git").exists() and subprocess.call(command, stderr=subprocess.DEVNULL) == 0
 
 
-def python(commit: str = COMMIT) -> Path:
+def python(version: int = LATEST) -> Path:
     """The interpreter that has the release, with the versions that it pinned."""
+    commit = COMMITS[version]
 
     def fill(folder: Path, lock: int) -> None:
         print(f"Installing trueup {commit} into {folder} (first use only)", file=sys.stderr)

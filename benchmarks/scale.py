@@ -17,7 +17,7 @@ import click
 from benchmarks import machine
 from benchmarks.ours import LIFTED_BUDGET, Trueup
 from benchmarks.report import number, table, verdict
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tables.database import SQL
 from trueup.local.kafka import Kafka
 from trueup.local.process import run
@@ -180,7 +180,7 @@ async def _guard_ms(sql: asyncpg.Connection, size: int, chance: random.Random) -
     await sql.execute("VACUUM ANALYZE plain, guarded, covered, trueup.guards")
     for _ in range(min(_SAMPLES, owners * 10)):
         for name, taken in times.items():
-            # Drawn for each table, so that no insert finds its plan and guard row warmed by the one before.
+            # Drawn for each table, so that no insert finds its plan and its lock's row warmed by the one before.
             workspace = f"workspace_{chance.randrange(owners)}"
             taken.append(await milliseconds(sql, f"INSERT INTO {name} (workspace_id) VALUES ($1)", workspace))
     for name in ("guarded", "covered"):
@@ -204,7 +204,9 @@ async def _scan(system: Trueup, chance: random.Random) -> tuple[Service, float]:
     await system.until(system.has_scanned, "the account scan", every=0.25, timeout=120 + system.customers / 500)
     await system.until(system.is_idle, "the syncs that the scan asked for")
     [(began, ended)] = await system.sql.fetch("SELECT started_at, succeeded_at FROM trueup.timers WHERE name = 'scan'")
-    left = await system.sql.fetchval("SELECT count(*) FROM trueup.synced_rows WHERE synced_at < $1", began)
+    left = await system.sql.fetchval(
+        "SELECT count(*) FROM trueup.workspaces AS w, trueup.last_sync(w) WHERE at < $1", began
+    )
     free = await system.sql.fetch("SELECT subscription_id FROM trueup.entitlements WHERE effective_plan = 'free'")
     check(not left, f"The scan left {left} workspaces unconfirmed")
     check({row[0] for row in free} == cancelled, "The scan did not find exactly the cancellations")

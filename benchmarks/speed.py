@@ -14,7 +14,7 @@ from benchmarks.loads import Load, Round, run_round
 from benchmarks.ours import LIFTED_BUDGET, Trueup
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.system import System
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.local.kafka import Kafka
 
 SYSTEMS = {

@@ -13,7 +13,7 @@ import asyncpg
 
 from benchmarks.changes import Change
 from benchmarks.machine import CpuMeter
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.local.postgres import Postgres
 from trueup.local.process import Child
 from trueup.sandbox import Sandbox

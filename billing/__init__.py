@@ -1,1 +1,1 @@
-"""The ground: catalogue and subscription types, the Stripe reader, settings and metrics."""
+"""The plan catalogue, and what trueup reads from Stripe."""

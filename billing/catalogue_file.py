@@ -11,9 +11,9 @@ from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, Validat
 
 from billing.catalogue import MOST, RESETS, Addon, Catalogue, Meter, Plan, Quota, Values, parse_duration
 from billing.catalogue_rules import conflicts
-from billing.errors import TrueupError
 from billing.forms import Table, each, must, one_of, or_else, problems, suggest
 from billing.subscriptions import ENDED, LIVING
+from runtime.errors import TrueupError
 
 MAX_BYTES = 1 << 20
 # Ended subscriptions can never grant: the account scan does not list them.

@@ -13,11 +13,8 @@ import orjson
 import stripe
 from pydantic import BaseModel, ValidationError
 
-from billing import metrics
-from billing.errors import TrueupError
 from billing.expected import Expected
 from billing.ids import is_stripe_id
-from billing.settings import Settings
 from billing.subscriptions import (
     ENDED,
     LIVING,
@@ -35,6 +32,9 @@ from billing.subscriptions import (
     worth_storing,
 )
 from billing.transport import Answer, Transport
+from runtime import metrics
+from runtime.errors import TrueupError
+from runtime.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T", bound=Listed)

@@ -13,7 +13,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.partitioner import DefaultPartitioner
 
 from billing.ids import is_name
-from billing.settings import Settings
+from runtime.settings import Settings
 from streams import topic
 from streams.private.producer import close_unflushed
 

@@ -7,7 +7,7 @@ import orjson
 import structlog
 from aiohttp import web
 
-from billing import metrics
+from runtime import metrics
 from streams.intake import Intake
 from streams.signatures import SignatureError, Verifier
 from tables.errors import DatabaseError

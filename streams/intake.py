@@ -5,9 +5,9 @@ from typing import Protocol
 
 import structlog
 
+from runtime.batching import Batcher
 from streams.events import read_event
 from tables import events
-from tables.batching import Batcher
 from tables.database import Database
 from tables.events import Event, EventOutcome
 from tables.queue import WakeUp

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 import structlog
 from aiokafka import AIOKafkaProducer, errors
 
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.batching import let_gather
+from runtime.settings import Settings
 from streams import record, topic
 from streams.private.producer import close_unflushed
-from tables.batching import let_gather
 from tables.queue import WakeUp
 
 log = structlog.get_logger()

@@ -11,12 +11,7 @@ _PRIORITIES = frozenset(Priority) - {Priority.WAVE}
 
 
 def encode(wakeup: WakeUp) -> tuple[bytes, bytes]:
-    value = {
-        "cause": wakeup.cause,
-        "urgent": wakeup.priority in (Priority.URGENT, Priority.EVENT),
-        "paid_synced_at": wakeup.paid_synced_at,
-        "priority": wakeup.priority,
-    }
+    value = {"cause": wakeup.cause, "paid_synced_at": wakeup.paid_synced_at, "priority": wakeup.priority}
     return wakeup.workspace_id.encode(), orjson.dumps(value)
 
 
@@ -28,12 +23,10 @@ def decode(key: bytes | None, value: bytes | None) -> WakeUp | None:
     try:
         hints = orjson.loads(value or b"")
         cause, synced_at = hints.get("cause"), hints.get("paid_synced_at")
-        # Other producers, and the last release, say only whether it is urgent.
-        priority = Priority.PAID if hints.get("urgent") is False else Priority.URGENT
         return WakeUp(
             workspace_id,
             cause if isinstance(cause, str) and len(cause) <= _LONGEST_CAUSE else "webhook",
-            next((known for known in _PRIORITIES if known == hints.get("priority")), priority),
+            next((known for known in _PRIORITIES if known == hints.get("priority")), Priority.URGENT),
             synced_at if type(synced_at) in (int, float) else None,
         )
     except (orjson.JSONDecodeError, AttributeError):

@@ -7,8 +7,8 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 
-from billing.errors import TrueupError
-from billing.settings import SignatureScheme
+from runtime.errors import TrueupError
+from runtime.settings import SignatureScheme
 
 TOLERANCE_SECONDS = 300
 

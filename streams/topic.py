@@ -12,8 +12,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
-from billing.errors import TrueupError
-from billing.settings import Settings
+from runtime.errors import TrueupError
+from runtime.settings import Settings
 from streams.private.admin import create_topic
 
 # One request gets less than the whole, so that a frozen bootstrap server leaves time for the next.

@@ -1,4 +1,4 @@
-"""Profiles: what each Postgres role may do. tables/schema/80_access.sql lists their rights."""
+"""Profiles: what each Postgres role may do. tables/schema/upkeep/access.sql lists their rights."""
 
 from dataclasses import dataclass
 from enum import StrEnum

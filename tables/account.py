@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from billing.errors import TrueupError
 from billing.expected import Expected
+from runtime.errors import TrueupError
 from tables.database import Session
 from tables.queue import Priority
 

@@ -1,16 +1,15 @@
 """Moving an application over: importing its links, and comparing its plans with ours."""
 
-import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from billing.catalogue import Catalogue
-from billing.errors import TrueupError
 from billing.subscriptions import Stored
+from runtime.errors import TrueupError
 from tables.database import SQL, Database, Session, Transaction
 
 T = TypeVar("T")
@@ -104,14 +103,6 @@ async def select(db: Database, query: str, most: int) -> tuple[list[str], list[t
     return list(records[0].keys()) if records else [], list(map(tuple, records))
 
 
-@contextlib.asynccontextmanager
-async def importing(db: Database) -> AsyncIterator[Transaction]:
-    """A transaction during which the catalogue stays as it is."""
-    async with db.transaction() as transaction:
-        await transaction.run("share_catalogue")
-        yield transaction
-
-
 async def derive(db: Session, customers: Sequence[Sequence[Stored]]) -> list[Derived]:
     """What each one's subscriptions would give."""
     return [each for batch in _batches(customers) for each in await db.rows(Derived, "derive_each", batch)]
@@ -135,7 +126,7 @@ async def judge(
 
 
 async def write(transaction: Transaction, links: Sequence[Link], advance: Callable[[int], None]) -> None:
-    """Within `importing`. A row that was synced since it was judged is left alone."""
+    """A row that was synced since it was judged is left alone."""
     for batch in _batches(links):
         written = set(await transaction.values(str, "write_links", *_columns(batch)))
         passed_over = [link for link in batch if link.workspace_id not in written]

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import asyncpg
 from pydantic import TypeAdapter
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables.errors import BlockedError, Blocker, DatabaseError
 from tables.pool import Connection, Pool
 

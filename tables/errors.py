@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import asyncpg
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 
 # In the words of Postgres, and of PgBouncer.
 _names_a_parameter = re.compile("unrecognized configuration parameter|unsupported startup parameter").search

@@ -6,10 +6,9 @@ from typing import Any
 
 from billing.catalogue import Quota
 from billing.subscriptions import Stored
-from tables import reports
 from tables.database import Session
 from tables.operators import Identity
-from tables.reports import DoublePayer, Entitlement, EntitlementDetails, Overview
+from tables.reports import DoublePayer, EntitlementDetails, Overview
 
 _RECENT = 10
 
@@ -53,6 +52,7 @@ class Standing(EntitlementDetails):
 
     source: str  # The kind of the first of the sources, which gives the plan.
     sources: list[Source]
+    raised_by: dict[str, list[int]] | None  # Where a value is the best of several: its sources' places, from 1.
     quota_stops: dict[str, int | None]
 
 
@@ -114,14 +114,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Explanation:
-    """`entitlement`, `details` and `standing` are None for a customer with no workspace."""
+    """`entitlement` and `details` are None for a customer with no workspace."""
 
     now: datetime
     workspace_id: str | None
     customer_id: str | None
-    entitlement: Entitlement | None
+    entitlement: Standing | None
     details: Details | None
-    standing: Standing | None
     next: Standing | None  # As it will be at `changes_at`.
     grants: list[Grant]
     adjustments: list[Adjustment]
@@ -154,9 +153,8 @@ async def explain(db: Session, who: Identity) -> Explanation:
         now=overview.now,
         workspace_id=workspace,
         customer_id=who.customer_id,
-        entitlement=await reports.entitlement(db, workspace) if workspace else None,
+        entitlement=standing,
         details=await db.row(Details, "workspace_details", workspace) if workspace else None,
-        standing=standing,
         next=await db.row(Standing, "standing_at", workspace, later) if later else None,
         grants=await db.rows(Grant, "grants", workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tables import migrate
 from tables.database import Database, Session
 from tables.errors import DatabaseUnavailableError
@@ -32,8 +32,8 @@ async def now(db: Session) -> datetime:
 
 
 async def require_current(db: Session) -> None:
-    """A newer schema is fine: each release keeps the one before it working."""
-    found = await migrate.version(db)
+    if (found := await migrate.version(db)) > migrate.LATEST:
+        raise migrate.newer_schema(found)
     if found < migrate.LATEST:
         state = f"trueup's schema is at version {found}" if found else "The database has no trueup schema"
         raise TrueupError(f"{state}, and this release needs version {migrate.LATEST}. Run `trueup migrate`.")

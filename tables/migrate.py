@@ -1,4 +1,9 @@
-"""`trueup migrate`: numbered migrations for tables and data, then today's functions and views."""
+"""`trueup migrate`.
+
+One transaction applies the numbered migrations, for tables and data, and then today's functions and views. From
+its commit on, this release's processes can run. But a call of the application's that waited for that commit goes on
+with its old text, so what only old texts use is dropped in a later transaction, which waits for those calls.
+"""
 
 import hashlib
 import json
@@ -9,8 +14,8 @@ from importlib.resources import files
 
 from billing import ids
 from billing.catalogue import MOST, RESETS, Catalogue
-from billing.errors import TrueupError
 from billing.subscriptions import ENDED
+from runtime.errors import TrueupError
 from tables import access, indexes
 from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session
 from tables.errors import DatabaseError
@@ -42,41 +47,69 @@ class _Constraint:
     breaches: str
 
 
-def _read(folder: str) -> list[Step]:
-    found = sorted((files("tables") / folder).iterdir(), key=lambda file: file.name)
-    return [Step(file.name.removesuffix(".sql"), file.read_text("utf-8")) for file in found]
+def _read(path: str) -> str:
+    return (files("tables") / path).read_text("utf-8")
 
 
-MIGRATIONS = _read("migrations")
+MIGRATIONS = [
+    Step(name.removesuffix(".sql"), _read(f"migrations/{name}"))
+    for name in sorted(file.name for file in (files("tables") / "migrations").iterdir())
+]
+SCHEMA_FILES = re.findall(r"^\w\S+", _read("schema/contents.txt"), flags=re.MULTILINE)
 # The schema's version. It also orders the texts of tables/schema/, so a release that changes those adds a migration.
 LATEST = len(MIGRATIONS)
-# What tables/schema/ takes from Python, as SQL.
+# What the SQL takes from Python.
 _TERMS = {
     "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
     "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
     "MOST": str(MOST),
     "RESETS": f"'{{{','.join(RESETS)}}}'::text[]",
     "LATEST": str(LATEST),
+    "unsafe_guards": SQL["unsafe_guards"],
     **{priority.name: str(priority.value) for priority in Priority},
 }
+
+
+def _filled(*texts: str) -> str:
+    return re.sub(r"\{\{(\w+)\}\}", lambda found: _TERMS[found[1]], "\n".join(texts))
+
+
 DEFINITIONS = Step(
-    "functions and views", re.sub(r"\{\{(\w+)\}\}", lambda m: _TERMS[m[1]], "\n".join(s.sql for s in _read("schema")))
+    "functions and views", _filled(SQL["mark_definitions"], *(_read(f"schema/{name}") for name in SCHEMA_FILES))
 )
-_CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
+_CHECKSUM = hashlib.sha256((DEFINITIONS.sql + _read("comments.sql")).encode()).hexdigest()
+_REFUSALS = _filled(SQL["refuse_beside_workers"], SQL["refuse_unrenewable_guards"])
+# The transactions that follow the first. Each can be repeated. Work is queued once more under the last one's locks, for
+# calls that were under way.
+_RENEW = _filled(SQL["renew_guards"])
+_CARRY_OVER = SQL["wait_out_autovacuum"] + SQL["queue_due_work"] + _read("comments.sql")
+_RETIRE = SQL["lock_for_migration"] + SQL["queue_due_work"] + SQL["drop_retired"]
 
 
 async def version(db: Session) -> int:
     return await db.value(int, "schema_version") if await db.value(bool, "has_migrations") else 0
 
 
+def newer_schema(found: int) -> TrueupError:
+    return TrueupError(
+        f"trueup's schema is at version {found}, which is newer than this release's {LATEST}. Use the release that "
+        "migrated it, or restore a backup from before that."
+    )
+
+
 async def pending(db: Session) -> list[Step]:
-    """Nothing if a later release has migrated the database: its functions serve this release too."""
-    current = await version(db)
-    if current > LATEST or (current == LATEST and await db.optional(str, "definitions_checksum") == _CHECKSUM):
+    """The steps of the first transaction."""
+    if (current := await version(db)) > LATEST:
+        raise newer_schema(current)
+    if current == LATEST and await db.optional(str, "definitions_checksum") == _CHECKSUM:
         return []
     if not current and await db.value(bool, "has_tables"):
         return await _recovery(db)
     return _steps_after(current)
+
+
+async def is_finished(db: Session) -> bool:
+    return not await pending(db) and await db.value(bool, "migration_is_finished")
 
 
 def _record(migration: Step) -> str:
@@ -102,18 +135,28 @@ def _text(steps: list[Step]) -> str:
     return "\n".join([*texts, indexes.BUILD_QUICK_ONES, SQL["close_migration"] % _CHECKSUM])
 
 
+async def _first_transaction(db: Session, steps: list[Step]) -> str:
+    refusals = _REFUSALS if 0 < await version(db) < LATEST else ""
+    return refusals + SQL["lock_for_migration"] + _text(steps)
+
+
 async def script(db: Session) -> str:
-    """What `migrate` would run: one transaction, and then the indexes that are too large to build within it."""
-    parts, missing = [], await indexes.missing(db)
-    if steps := await pending(db):
-        parts = ["BEGIN;", SQL["prepare_migrations"], SQL["lock_for_migration"], _text(steps), "COMMIT;\n"]
-        missing = [index for index in missing if not index.is_quick]
-    return "\n".join([*parts, *(statement for index in missing for statement in index.statements())])
+    """What `migrate` would run."""
+
+    def transaction(sql: str) -> str:
+        return f"BEGIN;\nSET LOCAL lock_timeout = '{BRIEF_LOCK_SECONDS}s';\n{SQL['prepare_migrations']}{sql}\nCOMMIT;\n"
+
+    steps, missing = await pending(db), await indexes.missing(db)
+    builds = [statement for index in missing if not (steps and index.is_quick) for statement in index.statements()]
+    if await is_finished(db):
+        return "\n".join(builds)
+    first = [await _first_transaction(db, steps)] if steps else []
+    return "\n".join([*map(transaction, [*first, _RENEW, _CARRY_OVER]), *builds, transaction(_RETIRE)])
 
 
 def installation_script(catalogue: Catalogue | None) -> str:
     """For an empty database. One statement, so it is all or nothing in psql and fits any driver and transaction."""
-    parts = [SQL["prepare_migrations"], _text(_steps_after(0))]
+    parts = [SQL["prepare_migrations"], _text(_steps_after(0)), _read("comments.sql"), SQL["drop_retired"]]
     if catalogue:
         # ASCII with no dollar sign, so that neither the client's encoding nor a feature's text can change the script.
         parts.append(SQL["first_catalogue"] % json.dumps(json.loads(catalogue.to_json())).replace("$", "\\u0024"))
@@ -123,24 +166,51 @@ def installation_script(catalogue: Catalogue | None) -> str:
 async def migrate(
     db: Database, patience: float = PATIENCE_SECONDS, tell: Callable[[str], None] = lambda _: None
 ) -> Migrated:
-    """Apply what is missing, all or nothing. A second runner waits and then finds nothing to do."""
-    migrated = Migrated(await db.patiently(lambda: _attempt(db), patience, tell))
+    """Apply what is missing. A second runner waits and then finds nothing to do."""
+
+    async def follow_up(sql: str) -> None:
+        try:
+            await db.patiently(lambda: _follow_up(db, sql), patience, tell)
+        except DatabaseError as error:
+            raise _unfinished(error) from error
+
+    migrated = Migrated(await db.patiently(lambda: _apply(db), patience, tell))
     # Also with nothing to apply: a restore without privileges takes every role's rights, and gives PUBLIC some.
     migrated.mended = await access.mend(db)
     migrated.faults = await access.faults(db)
+    await follow_up(_RENEW)
+    await follow_up(_CARRY_OVER)
     await indexes.build(db, tell)
+    await follow_up(_RETIRE)
     for constraint in await db.rows(_Constraint, "unvalidated_constraints"):
         await _validate(db, constraint)
     return migrated
 
 
-async def _attempt(db: Database) -> list[str]:
+async def _apply(db: Database) -> list[str]:
     async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
         await transaction.script(SQL["prepare_migrations"])
-        if not (steps := await pending(transaction)):
-            return []
-        await transaction.commit_with(SQL["lock_for_migration"] + _text(steps))
+        if steps := await pending(transaction):
+            await transaction.commit_with(await _first_transaction(transaction, steps))
     return [step.name for step in steps]
+
+
+async def _follow_up(db: Database, sql: str) -> None:
+    async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
+        await transaction.script(SQL["prepare_migrations"])
+        if not await is_finished(transaction):
+            await transaction.commit_with(sql)
+
+
+def _unfinished(error: DatabaseError) -> TrueupError:
+    why = str(error).replace(", and changed nothing", "")
+    if getattr(error.__cause__, "sqlstate", None) == "2BP01":
+        needs = getattr(error.__cause__, "detail", None) or str(error.__cause__)
+        why = f"Some objects of yours use parts of trueup that are gone. Drop or change them:\n{needs}"
+    return TrueupError(
+        f"The schema is at version {LATEST}, and trueup can start. But `trueup migrate` has not finished, and must be "
+        f"run again. {why}"
+    )
 
 
 async def _validate(db: Database, constraint: _Constraint) -> None:

@@ -1,16 +1,24 @@
-"""Reading and replacing the catalogue. tables/schema/24_moves.sql says how a change makes nobody wait."""
+"""Reading and replacing the catalogue. tables/schema/entitlements/catalogue.sql says how that makes nobody wait."""
 
+import math
+import time
 from collections.abc import Callable
 from datetime import datetime
+from itertools import pairwise
 
+from billing import catalogue_preview as preview
 from billing.catalogue import Catalogue
-from billing.errors import TrueupError
-from tables import preview
-from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session, Transaction
+from billing.catalogue_preview import Count, Group, Preview, Use
+from runtime.errors import TrueupError
+from tables.database import BRIEF_LOCK_SECONDS, SQL, Database, Session
 from tables.installation import NO_CATALOGUE
-from tables.preview import Count, Group, Preview, Use
 
 PATIENCE_SECONDS = 60
+
+_PAGE = 20_000
+_PROGRESS_SECONDS = 2
+# Long enough that a small installation needs no worker to have its history.
+_REDERIVE_SECONDS = 1
 
 
 async def current(db: Session) -> Catalogue | None:
@@ -40,51 +48,67 @@ async def apply(
     """The preview comes from the SQL that gives workspaces their plans, so a dry run stores and then rolls back."""
 
     async def attempt() -> Preview:
-        await _make_moves(db)
-        if new.is_same(await current(db)):
-            return Preview()
         async with db.transaction(lock_seconds=BRIEF_LOCK_SECONDS) as transaction:
-            await transaction.run("begin_catalogue")
-            seen = await _prepare(transaction, new)
+            await transaction.script(SQL["begin_catalogue"])
+            if new.is_same(old := await current(transaction)):
+                return Preview()
+            seen = await _prepare(transaction, old, new, tell)
             seen.refused = bool(seen.blockers or (seen.harms and not force))
             seen.applied = not (dry_run or seen.refused)
             await (transaction.commit_with(SQL["switch_catalogue"]) if seen.applied else transaction.roll_back())
         return seen
 
     seen = await db.patiently(attempt, patience, tell)
-    await _make_moves(db)
+    if seen.applied:
+        await rederive(db, _REDERIVE_SECONDS)
     return seen
 
 
-async def _make_moves(db: Database) -> None:
-    while await db.value(bool, "make_next_moves"):
+async def rederive(db: Session, seconds: float = math.inf) -> None:
+    """Rewrite the rows that are behind the catalogue, for up to this long."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and await db.value(bool, "rederive_some"):
         pass
 
 
-async def _prepare(transaction: Transaction, new: Catalogue) -> Preview:
-    if (old := await current(transaction)) is None:
-        await _store(transaction, new)
+class _Survey:
+    """Looks at all workspaces twice, before the catalogue is stored and after, and tells how far it has come."""
+
+    def __init__(self, db: Session, ends: list[str], quotas: list[str], tell: Callable[[str], None]) -> None:
+        self._db, self._quotas, self._tell = db, quotas, tell
+        self._pages = list(pairwise(["", *ends]))
+        self._done = 0
+        self._began = self._told_at = time.monotonic()
+
+    async def look(self) -> tuple[list[Group], list[Count]]:
+        groups, counts = [], []
+        for page in self._pages:
+            groups += await self._db.rows(Group, "workspace_groups", *page)
+            counts += await self._db.rows(Count, "running_counts", *page, self._quotas)
+            self._done += 1
+            share = self._done / (2 * len(self._pages))
+            if time.monotonic() > (self._told_at if share < 1 else self._began) + _PROGRESS_SECONDS:
+                self._tell(f"Working out what it changes: {share:.0%}")
+                self._told_at = time.monotonic()
+        return groups, counts
+
+
+async def _prepare(db: Session, old: Catalogue | None, new: Catalogue, tell: Callable[[str], None]) -> Preview:
+    if old is None:
+        await db.run("store_catalogue", new.to_json().decode(), True)
         return preview.first(new)
-    before, line = await transaction.rows(Group, "workspace_groups"), await lapse_line(transaction)
-    rescheduled = _rescheduled(old, new)
-    had_used = await transaction.rows(Count, "running_counts", rescheduled) if rescheduled else []
-    await _store(transaction, new)
-    lapsing = await transaction.value(int, "lapsed_since", line) if new.freshness < old.freshness else 0
-    # Deriving every row again is the slow part, and a change of values alone does not need it.
-    if _matching(old) != _matching(new):
-        await transaction.script(SQL["prepare_moves"])
-    after, uses = await transaction.rows(Group, "workspace_groups"), await transaction.rows(Use, "names_in_use")
-    seen = preview.compare(old, new, before, after, lapsing, uses)
-    if had_used:
-        seen.refills = preview.refills(had_used, await transaction.rows(Count, "running_counts", rescheduled))
+    survey = _Survey(db, await db.values(str, "page_ends", _PAGE), _rescheduled(old, new), tell)
+    (before, had_used), line = await survey.look(), await lapse_line(db)
+    await db.run("store_catalogue", new.to_json().decode(), _matching(old) != _matching(new))
+    lapsing = await db.value(int, "lapsed_since", line) if new.freshness < old.freshness else 0
+    after, has_used = await survey.look()
+    seen = preview.compare(old, new, before, after, lapsing, await db.rows(Use, "names_in_use"))
+    seen.refills = preview.refills(had_used, has_used)
     return seen
 
 
-async def _store(transaction: Transaction, catalogue: Catalogue) -> None:
-    await transaction.run("store_catalogue", catalogue.to_json().decode())
-
-
 def _matching(catalogue: Catalogue) -> object:
+    """All that decides which plan and add-ons a subscription gives."""
     plans = [(p.name, p.prices, p.products, p.statuses, p.grace) for p in catalogue.plans]
     return catalogue.ignored, plans, [(a.name, a.prices, a.products, a.plans) for a in catalogue.addons]
 

@@ -22,8 +22,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import asyncpg
 import orjson
 
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from tables.address import read_address, unusable
 from tables.errors import DatabaseUnavailableError, explain
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from billing import metrics
+from runtime import metrics
 from tables import guards
 from tables.database import Session
 

@@ -1,4 +1,4 @@
-"""The claim and the fenced write. The rules themselves are in tables/schema/34_sync.sql."""
+"""The claim and the fenced write. The rules themselves are in tables/schema/sync/claims.sql and writes.sql."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class SyncOutcome(StrEnum):
     REFUSED_CUSTOMER = "refused_customer"
     FAILED = "failed"
     DEFERRED = "deferred"  # Nothing was read, through no fault of the workspace's.
-    BUSY = "busy"  # Its row is in use, or the catalogue is being switched. Offer the same result again.
+    BUSY = "busy"  # Its row is in use. Offer the same result again.
 
 
 class Direction(StrEnum):

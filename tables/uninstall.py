@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tables.database import SQL, Database, Session
 
 # Short, since the application queues behind each table that it has locked so far.

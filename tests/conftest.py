@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import release
-from billing.settings import Settings
+from runtime.settings import Settings
 from tests.harness import Stack
 from tests.servers.killable import Postgres
 from tests.servers.secure_kafka import SecureKafka
@@ -60,11 +60,11 @@ def stripe_mock(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def old():
-    """Pass this as `python` to run the last release."""
+def released_python():
+    """Gives the interpreter of the release with a schema version, to pass as `python`."""
     if not release.is_in_history():
-        pytest.skip(f"this checkout does not have commit {release.COMMIT}")
-    return release.python()
+        pytest.skip("this checkout does not have the commits of earlier releases")
+    return release.python
 
 
 @pytest.fixture(scope="session")

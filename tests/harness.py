@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import inspect
 import json
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,10 +19,11 @@ import aiohttp
 import asyncpg
 
 from billing.catalogue_file import parse_catalogue
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import access, plans, sync
 from tables.database import Database
 from tables.queue import Priority
+from tests.forking import launcher
 from trueup.local.process import Child
 from trueup.local.service import Service, environment
 from trueup.local.stack import sandbox_settings
@@ -90,7 +94,10 @@ class Stack:
         for service in self.services:
             service.kill()
             # pytest shows this when a test has failed.
-            print(f"--- {service.name}\n{service.output(6000)}")
+            troubles = [line for line in service.output().splitlines() if '"level":"info"' not in line][:50]
+            print(
+                f"--- {service.name}: all but info", *troubles, "--- and its last lines", service.output(4000), sep="\n"
+            )
         await self._exits.aclose()
 
     def use_kafka(self, kafka):
@@ -111,7 +118,8 @@ class Stack:
         """Start a process without waiting for it. Webhooks go to the last gateway started."""
         if role == "gateway" and self._has_gateway_role and not python:
             settings.setdefault("DATABASE_URL", self.settings["DATABASE_URL"].replace("//trueup:", "//gateway:"))
-        service = Service(role, self.settings | settings, self.folder / f"{role}-{len(self.services)}.log", python)
+        settings, log = self.settings | settings, self.folder / f"{role}-{len(self.services)}.log"
+        service = Service(role, settings, log, python, launcher(python, settings))
         self.services.append(service)
         if role != "worker":
             self.webhooks.url = service.webhook_url
@@ -120,7 +128,15 @@ class Stack:
     def spawn_command(self, *args):
         command = [sys.executable, "-m", "trueup", *map(str, args)]
         log = self.folder / f"{args[0]}-{len(self.services)}.log"
-        self.services.append(Child(f"trueup {args[0]}", command, log=log, env=environment(self.settings)))
+        self.services.append(
+            Child(
+                f"trueup {args[0]}",
+                command,
+                log=log,
+                env=environment(self.settings),
+                launch=launcher(None, self.settings),
+            )
+        )
         return self.services[-1]
 
     async def start(self, role="run", **settings):
@@ -150,20 +166,22 @@ class Stack:
         await until(shared, "the workers to share the partitions")
 
     async def cli(self, *args, python=None, **settings):
-        process = await asyncio.create_subprocess_exec(
-            *(python or sys.executable, "-P", "-m", "trueup", *map(str, args)),
-            env=environment(self.settings | settings),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        try:
-            out, err = await process.communicate()
-        except asyncio.CancelledError:
-            process.kill()
-            raise
-        assert b"Traceback" not in err, err.decode()
-        return Ran(process.returncode, out.decode(), err.decode())
+        command, settings = [python or sys.executable, "-P", "-m", "trueup", *map(str, args)], self.settings | settings
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            process = launcher(python, settings)(
+                command, env=environment(settings), stdin=subprocess.DEVNULL, stdout=out, stderr=err
+            )
+            try:
+                while process.poll() is None:
+                    await asyncio.sleep(0.01)
+            finally:
+                process.kill()
+            ran = Ran(
+                process.returncode,
+                *(os.pread(file.fileno(), file.seek(0, os.SEEK_END), 0).decode() for file in (out, err)),
+            )
+        assert "Traceback" not in ran.err, ran.err
+        return ran
 
     async def post(self, payload, headers=None):
         """Send a webhook, signed by Stripe unless given headers. Returns the status and the outcome."""
@@ -216,7 +234,7 @@ class Stack:
         await self.sql.execute("SELECT trueup.drain_inbox(100)")
         await self.sql.execute("UPDATE trueup.workspaces SET due_at = now() WHERE workspace_id = $1", workspace)
         (claim,) = await sync.claim(self.db, [workspace], Priority.URGENT, 1e6, 30)
-        result = sync.Result(workspace, claim.customer_id, claim.token, said, dates=dates)
+        result = sync.Result(workspace, claim.customer_id, claim.token, said, dates=dates or {})
         (finished,) = await sync.finish(self.db, [result], 3600)
         assert finished.outcome in ("changed", "unchanged")
 
@@ -276,8 +294,8 @@ class Stack:
         """Move the last sync of these workspaces, or of all, into the past."""
         query = """
             WITH aged AS (
-                UPDATE trueup.workspaces AS w SET synced_at = r.synced_at - $1::interval FROM trueup.synced_rows AS r
-                WHERE w.workspace_id = r.workspace_id AND (w.workspace_id = ANY ($2) OR $2::text[] = '{}')
+                UPDATE trueup.workspaces AS w SET synced_at = (SELECT at FROM trueup.last_sync(w)) - $1::interval
+                WHERE workspace_id = ANY ($2) OR $2::text[] = '{}'
                 RETURNING w.workspace_id
             )
             INSERT INTO trueup.unconfirmed SELECT workspace_id, '-infinity' FROM aged, trueup.listing

@@ -4,7 +4,7 @@ from benchmarks import release
 from trueup.local.stack import local_servers
 
 if release.is_in_history():
-    release.python()
-    release.python(release.LATEST_COMMIT)
+    for version in release.COMMITS:
+        release.python(version)
 with local_servers(None, kafka=True):
     pass

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from billing import metrics
+from runtime import metrics
 from tables import installation, reports
 from tables.database import Database
 from tables.errors import DatabaseError

@@ -6,7 +6,6 @@ Stripe out; the connection that has kept us waiting longest, or that holds the m
 
 import asyncio
 import contextlib
-import gc
 import math
 import resource
 import time
@@ -17,8 +16,8 @@ from typing import cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from billing import metrics
-from billing.errors import TrueupError
+from runtime import metrics
+from runtime.errors import TrueupError
 
 _HEADER_SECONDS = 10
 _DRAIN_SECONDS = 5
@@ -63,12 +62,10 @@ class _Port:
             self._freeing = asyncio.create_task(self._free())
 
     async def _free(self) -> None:
-        """aiohttp leaves a broken request in a cycle of references, and the collector counts objects, not bytes."""
         while self._bytes_abandoned > self._most_bytes / 2:
             self._bytes_abandoned = 0
             for _ in range(_UNWIND_TURNS):
                 await asyncio.sleep(0)
-            gc.collect()
 
     def when_freed(self, pass_on: Callable[[], None]) -> None:
         """Each turn of the loop could otherwise give aiohttp the whole limit again, while it still has the last."""
@@ -170,6 +167,10 @@ async def _track(request: web.Request, handler: Handler) -> web.StreamResponse:
     except web.HTTPException as refusal:
         refusal.force_close()
         raise
+    finally:
+        # A broken body keeps its error, whose traceback would keep the request, with up to a megabyte of headers.
+        if error := request.content.exception():
+            error.__traceback__ = None
     if response.status == 200:
         line.start_afresh()
     else:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import structlog
 
-from billing import metrics
-from billing.settings import Settings
+from runtime import metrics
+from runtime.settings import Settings
 from streams.gateway import PATH, Gateway
 from streams.intake import Intake, Outlet
 from streams.publisher import Publisher

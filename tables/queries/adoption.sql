@@ -1,6 +1,3 @@
--- name: share_catalogue
-SELECT pg_advisory_xact_lock_shared(trueup.catalogue_lock());
-
 -- name: derive_each
 SELECT plan, seats FROM jsonb_array_elements($1) WITH ORDINALITY AS given (subscriptions, place), trueup.derive(subscriptions)
 ORDER BY place;

@@ -14,7 +14,10 @@ FROM (
             $i$((old ->> 'customer_id')) WHERE old ->> 'customer_id' <> coalesce(new ->> 'customer_id', '')$i$),
         ('history_by_customer', 'history', '(customer_id)'),
         ('subscription_owners_by_customer', 'subscription_owners', '(customer_id)'),
-        ('written_meanwhile_by_workspace', 'written_meanwhile', '(workspace_id)')
+        -- For rederive_some.
+        ('workspaces_by_catalogue', 'workspaces', '(catalogue_version) WHERE catalogue_version IS NOT NULL'),
+        -- For payers_by_age.
+        ('workspaces_imported', 'workspaces', '(synced_at) WHERE plan IS NOT NULL AND subscriptions IS NULL')
 ) AS wanted (name, on_table, definition)
 LEFT JOIN pg_index AS i ON i.indexrelid = to_regclass('trueup.' || name)
 WHERE i.indisvalid IS NOT TRUE

@@ -30,6 +30,9 @@ SELECT coalesce(max(version), 0) FROM trueup.migrations;
 -- name: definitions_checksum
 SELECT checksum FROM trueup.definitions;
 
+-- name: migration_is_finished
+SELECT is_finished FROM trueup.definitions;
+
 -- name: has_tables
 SELECT to_regclass('trueup.config') IS NOT NULL;
 
@@ -69,7 +72,11 @@ $script$;
 END $install$;
 
 -- name: first_catalogue
-SELECT trueup.store_catalogue($catalogue$%s$catalogue$);
+SELECT trueup.store_catalogue($catalogue$%s$catalogue$, false);
+
+-- name: wait_out_autovacuum
+-- For locks that nobody queues behind. Autovacuum gives way after a second.
+SET LOCAL lock_timeout = '3s';
 
 -- name: lock_for_migration
 -- First a lock that nobody queues behind, waited for long enough that autovacuum gives way.
@@ -106,7 +113,8 @@ SET LOCAL lock_timeout = '100ms';
 SET LOCAL synchronous_commit = local;
 
 -- name: close_migration
-INSERT INTO trueup.definitions (checksum) VALUES ('%s') ON CONFLICT (only_row) DO UPDATE SET checksum = excluded.checksum;
+INSERT INTO trueup.definitions (checksum) VALUES ('%s')
+ON CONFLICT (only_row) DO UPDATE SET checksum = excluded.checksum, is_finished = false;
 SELECT trueup.mend_access(only_routine => true);
 
 -- name: unvalidated_constraints

@@ -59,8 +59,8 @@ SELECT * FROM trueup.entitlement($1::text);
 SELECT * FROM trueup.entitlement_details($1::text);
 
 -- name: standing_at
-SELECT r.*, source, quota_stops, to_jsonb((resolved).sources) AS sources
-FROM trueup.standing_at($1, $2), jsonb_populate_record(NULL::trueup.entitlement_details, to_jsonb(resolved)) AS r;
+SELECT e.*, (r).sources[1].kind AS source, to_jsonb((r).sources) AS sources, (r).raised_by, quota_stops
+FROM trueup.standing_of($1, $2), jsonb_populate_record(NULL::trueup.entitlement_details, to_jsonb(r)) AS e;
 
 -- name: grants
 SELECT * FROM trueup.grants WHERE workspace_id = $1 ORDER BY at, plan, layer;

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.adoption import sheet as sheets
 from trueup.adoption.rows import read_links
 from trueup.adoption.times import TimeError, TimeReader

@@ -97,14 +97,16 @@ async def test_a_stalled_read_overtaken_by_a_newer_webhook(stack):
 
 async def test_a_frozen_worker_wakes_after_its_successor_stored_a_silent_cancellation(stack):
     _, frozen = await start(stack, workers=1, TRUEUP_LEASE_SECONDS=10)
-    # The switch lock holds each finished read back from its write, so the freeze falls between the two.
-    blocker = await stack.connect()
-    await blocker.execute("SELECT pg_advisory_lock(trueup.switch_lock())")
+    stall, blocker = stack.faults.stall(times=100), await stack.connect()
     answered = await frozen.metric("trueup_stripe_requests_total", outcome="ok")
     for w in W:
         stack.account.update_subscription(f"sub_{w}", quantity=2)
-    await reaches(frozen, "trueup_stripe_requests_total", answered + 100, outcome="ok")
+    await stall.reached()
     await stack.webhooks.idle()
+    # Holding the rows keeps each finished read back from its write, so the freeze falls between the two.
+    await blocker.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
+    stall.release()
+    await reaches(frozen, "trueup_stripe_requests_total", answered + 100, outcome="ok")
     frozen.send_signal(signal.SIGSTOP)
     await stack.until(
         "SELECT count(*) = 0 FROM pg_stat_activity "

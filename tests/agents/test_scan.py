@@ -23,7 +23,7 @@ async def synced_account(stack, count):
 
 async def renewed(stack):
     return await stack.sql.fetchval(
-        "SELECT count(*) FROM trueup.synced_rows WHERE synced_at > now() - interval '29 min'"
+        "SELECT count(*) FROM trueup.entitlements WHERE synced_at > now() - interval '29 min'"
     )
 
 
@@ -38,7 +38,7 @@ async def test_3000_workspaces_with_20_silent_cancellations_cost_at_most_120_rea
     assert await stack.plans() == {"team": 2980, "free": 20}
     assert len(stack.reads()) <= 120
     assert (totals["confirmed"], totals["different"]) == (2980, 20)
-    at_its_start = "SELECT count(*) FROM trueup.synced_rows WHERE synced_at = $1::text::timestamptz"
+    at_its_start = "SELECT count(*) FROM trueup.entitlements WHERE synced_at = $1::text::timestamptz"
     assert await stack.sql.fetchval(at_its_start, totals["started_at"]) == 2980
     await reaches(worker, "trueup_drift_total", 20, found_by="scan")
     assert await stack.sql.fetchval("SELECT count(*) FROM trueup.scan_rows") == 0
@@ -86,7 +86,7 @@ async def test_a_scan_changes_no_plan_and_leaves_newer_rows_alone(stack):
     await reading.reached()
     stack.account.cancel_subscription("sub_newer")
     await stack.until("SELECT plan IS NULL FROM trueup.workspaces WHERE workspace_id = 'newer'")
-    state = "SELECT workspace_id, (plan, synced_at) FROM trueup.synced_rows"
+    state = "SELECT workspace_id, (plan, at) FROM trueup.workspaces AS w, trueup.last_sync(w)"
     before = dict(await stack.sql.fetch(state))
 
     listing.release()

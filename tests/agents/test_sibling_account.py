@@ -3,7 +3,7 @@
 import pytest
 
 TEAM = ("team", "subscribed")
-STORED = "SELECT workspace_id, plan, subscriptions, synced_at FROM trueup.synced_rows ORDER BY 1"
+STORED = "SELECT workspace_id, plan, subscriptions, at FROM trueup.workspaces AS w, trueup.last_sync(w) ORDER BY 1"
 FAILED = "SELECT count(*) = $1 FROM trueup.workspaces WHERE failures > 0 AND error_kind = 'not_found'"
 IMPORT = "SELECT '{0}' AS workspace_id, 'cus_{0}' AS customer_id, 'team' AS plan"
 

@@ -15,7 +15,7 @@ from benchmarks.changes import Changes
 from benchmarks.loads import LOADS, Round, run_round
 from benchmarks.machine import CpuMeter
 from benchmarks.ours import LIFTED_BUDGET, Trueup
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tests.harness import reaches
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -51,16 +51,18 @@ def test_a_run_prints_a_table_for_each_load():
     assert steady["trueup, in-process"]["Reads an event"] == "1.00"
 
 
-def test_the_upgrade_run_watches_both_commands(old):
+def test_the_upgrade_run_watches_both_commands(released_python):
     rows = bench("upgrade", "--workspaces=1000")[0]
-    assert all(float(row["1,000 workspaces"].replace(",", "")) > 0 for row in rows.values())
-    assert len(rows) == 5
+    assert all(
+        float(row["1,000 workspaces"].replace(",", "")) > 0 for name, row in rows.items() if "preview," not in name
+    )
+    assert len(rows) == 7
 
 
-def test_the_reads_run_sets_each_read_beside_the_last_releases(old):
+def test_the_reads_run_sets_each_read_beside_a_lookup():
     [rows] = bench("reads", "--workspaces=1000")
-    assert rows["The last release's `entitlement()`, ms"]["1,000 workspaces"].endswith("(1.00 times)")
-    assert [row["Target"] for row in rows.values() if row["Target"]] == ["at most 1.5 times", "at most 3 times"]
+    assert rows["A lookup by primary key"]["Server at 1,000, µs"].endswith("(1.0 times)")
+    assert [row["Target"] for row in rows.values() if row["Target"]] == [f"at most {n} times" for n in (10, 18, 50)]
 
 
 def test_the_quotas_run_sets_consume_beside_a_bare_update():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from billing.catalogue_file import MAX_BYTES, parse_catalogue, read_catalogue
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tests.pricing.support import CATALOGUE, toml
 
 GOOD = """freshness = "72h"

@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from billing.reader import ReadError, StripeReader
-from billing.settings import Settings
+from runtime.settings import Settings
 from trueup.local.ports import HOST, free_port
 from trueup.sandbox import Sandbox
 

@@ -14,7 +14,7 @@ import click
 import orjson
 import uvloop
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tests.chaos import takeover
 from tests.chaos.checker import RULES
 from tests.chaos.faults import FAULTS

@@ -27,9 +27,9 @@ CREATE TABLE chaos.confirmations (LIKE chaos.writes INCLUDING IDENTITY);
 CREATE FUNCTION chaos.note_confirmations(only_this text) RETURNS void LANGUAGE sql AS $$
     INSERT INTO chaos.confirmations (kind, workspace, customer, at, plan, seats, synced_at, subscriptions)
     SELECT 'confirmation', workspace_id, customer_id, date_part('epoch', clock_timestamp()), coalesce(plan, 'free'),
-           seats, date_part('epoch', synced_at), subscriptions
-    FROM trueup.synced_rows
-    WHERE workspace_id = coalesce(only_this, workspace_id) AND synced_at IS DISTINCT FROM own_synced_at
+           seats, date_part('epoch', last.at), subscriptions
+    FROM trueup.workspaces AS w, trueup.last_sync(w) AS last
+    WHERE workspace_id = coalesce(only_this, workspace_id) AND last.at IS DISTINCT FROM w.synced_at
 $$;
 
 -- Each listing's pages are all read after this.

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import asyncpg
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import migrate
 from tests.chaos import recording
 from tests.feed.support import delete_topic

@@ -58,9 +58,9 @@ _NEEDED = (
 )
 _CAUGHT_UP = """
     SELECT NOT EXISTS (
-        SELECT FROM trueup.workspaces JOIN trueup.synced_rows AS r USING (workspace_id)
-        WHERE r.customer_id IS NOT NULL
-            AND (r.synced_at IS NULL OR r.synced_at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan'))
+        SELECT FROM trueup.workspaces AS w, trueup.last_sync(w)
+        WHERE customer_id IS NOT NULL
+            AND (at IS NULL OR at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan'))
     ) AND NOT EXISTS (SELECT FROM trueup.inbox WHERE cause NOT IN ('sweep', 'scan'))
       AND NOT EXISTS (SELECT FROM trueup.lookups)
 """

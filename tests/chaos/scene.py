@@ -9,7 +9,7 @@ from operator import attrgetter
 from agents.budget import Budget
 from agents.scan import AccountScan
 from billing.reader import StripeReader
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import sync, timers
 from tables.queue import Priority
 from tests.chaos import recording

@@ -16,7 +16,7 @@ from aiokafka import AIOKafkaProducer
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx  # noqa: PT013
 
-from billing.metrics import FIGURES, SCAN_OUTCOMES
+from runtime.metrics import FIGURES, SCAN_OUTCOMES
 from tests.dashboards.boards import panels
 from tests.dashboards.prometheus import NOTHING, RATE_SECONDS, Between, Prometheus
 from tests.harness import until

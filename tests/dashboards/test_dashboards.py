@@ -5,8 +5,8 @@ from itertools import combinations, product
 
 import pytest
 
-from billing import metrics
 from dashboards.files import FOLDER, render
+from runtime import metrics
 from tests.dashboards.boards import boards, panels, rules
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tests.deployment.loopback import IMAGE_ENV, ComposeKafka, Network, on_host
 from tests.harness import until
 from trueup.local.ports import HOST, free_port

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tests.deployment.loopback import DOCKERFILE, IMAGE_ENV, ROOT, on_host
 from trueup.local import kafka
 

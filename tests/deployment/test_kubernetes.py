@@ -7,7 +7,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tests.deployment.loopback import ROOT
 from trueup.cli import cli
 

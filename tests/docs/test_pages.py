@@ -7,6 +7,7 @@ import click
 import pytest
 
 from streams.events import NEEDED_TYPES
+from tests import tables_page
 from tests.docs.markdown import ROOT, blocks, parse_command
 from tests.reference import PAGES
 from trueup.cli import cli
@@ -17,6 +18,13 @@ ALL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("e
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_a_generated_page_is_in_step(path):
     assert path.read_text() == PAGES[path], "run `make generate`"
+
+
+async def test_the_page_of_tables_is_in_step_and_has_them_all(stack):
+    page = tables_page.PATH.read_text()
+    assert page == await tables_page.render(stack.sql), "run `make generate`"
+    tables = await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'trueup'")
+    assert [name for (name,) in tables if f"TABLE trueup.{name} (" not in page] == [], "add it to tables/comments.sql"
 
 
 async def test_the_metrics_page_has_exactly_what_a_process_serves(stack):

@@ -13,7 +13,9 @@ def source(*packages):
 def test_only_tables_speaks_sql():
     speaks = re.compile(r"import asyncpg|SQL\[|(db|transaction)\.(fetch|run|rows?|values?|optional|script)\(")
     found = [
-        path.name for path, text in source("trueup", "agents", "streams", "billing").items() if speaks.search(text)
+        path.name
+        for path, text in source("trueup", "agents", "streams", "billing", "runtime").items()
+        if speaks.search(text)
     ]
     assert found == ["demo.py"], "the demo plays the application"
 

@@ -4,7 +4,7 @@ import json
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from streams import topic
 from tables import feed
 from tests.harness import until

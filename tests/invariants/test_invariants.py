@@ -8,7 +8,6 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from benchmarks import release
 from tests.customers import FOLLOW_THE_TESTS_CLOCK
 from tests.harness import _read_json
 from tests.invariants import machines
@@ -50,11 +49,10 @@ async def test_it_holds(stack, machine, catalogue):
 
 
 @each_invariant
-@pytest.mark.usefixtures("old")
-async def test_the_search_finds_the_faults_of_an_earlier_release(bare_stack, machine, catalogue):
+async def test_the_search_finds_the_faults_of_an_earlier_release(bare_stack, released_python, machine, catalogue):
     (bare_stack.folder / "plans.toml").write_text(catalogue)
     for command in (["migrate"], ["plans", "apply", bare_stack.folder / "plans.toml"]):
-        assert (await bare_stack.cli(*command, python=release.python(release.LATEST_COMMIT))).code == 0
+        assert (await bare_stack.cli(*command, python=released_python(15))).code == 0
     with pytest.raises(AssertionError) as failure:
         await search(bare_stack, machine, phases=[Phase.generate], report_multiple_bugs=False)
     assert failure.traceback[-1].path.name == "machines.py"

@@ -16,7 +16,7 @@ from aiokafka.protocol.admin import CreateAclsRequest, DescribeAclsRequest
 from agents.app import PartitionApp
 from agents.consumer import Consumer
 from agents.mailboxes import Mailboxes
-from billing.settings import Settings
+from runtime.settings import Settings
 from streams.publisher import Publisher
 from tests.harness import until
 from trueup.local.ports import HOST

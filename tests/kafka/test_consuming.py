@@ -85,7 +85,7 @@ async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):
     async with topic.admin(settings_of(stack)) as admin:
         [answer] = await admin.describe_consumer_groups([stack.settings["TRUEUP_TOPIC"]])
     assert answer.groups[0][2] == "Empty", "a worker that stops hands its partitions back at once"
-    assert {entry["level"] for entry in entries(survivor)} == {"info"}
+    assert [entry for entry in entries(survivor) if entry["level"] != "info"] == []
 
 
 async def test_a_deleted_topic_is_created_again_and_read_from_its_start(stack):

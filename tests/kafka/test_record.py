@@ -1,4 +1,4 @@
-"""The record is public: other clients write it, and two versions of trueup share a topic during an upgrade."""
+"""The record is public: other clients write it."""
 
 import pytest
 from hypothesis import given
@@ -12,22 +12,17 @@ from tables.queue import Priority, WakeUp
 @pytest.mark.parametrize(
     ("wakeup", "key", "value"),
     [
-        (WakeUp("acme"), b"acme", b'{"cause":"webhook","urgent":true,"paid_synced_at":null,"priority":10}'),
+        (WakeUp("acme"), b"acme", b'{"cause":"webhook","paid_synced_at":null,"priority":10}'),
         (
             WakeUp("café 7", "sweep", Priority.PAID, 1700000000.5),
             b"caf\xc3\xa9 7",
-            b'{"cause":"sweep","urgent":false,"paid_synced_at":1700000000.5,"priority":30}',
+            b'{"cause":"sweep","paid_synced_at":1700000000.5,"priority":30}',
         ),
     ],
 )
 def test_the_bytes_of_a_record(wakeup, key, value):
     assert encode(wakeup) == (key, value)
     assert decode(key, value) == wakeup
-
-
-def test_a_record_with_no_priority_goes_by_its_urgency():
-    wakeup = decode(b"acme", b'{"cause":"sweep","urgent":false,"paid_synced_at":1700000000.5}')
-    assert wakeup == WakeUp("acme", "sweep", Priority.PAID, 1700000000.5)
 
 
 @pytest.mark.parametrize("key", [None, b"", b"\xff\xfe", b"a\x00b", b"x" * 256, b"\xed\xa0\x80"])
@@ -44,7 +39,7 @@ def test_a_key_that_postgres_could_not_store_names_no_workspace(key):
         b"null",
         b"[1]",
         b'{"added_later":1}',
-        b'{"cause":{"a":1},"urgent":0,"paid_synced_at":"yesterday"}',
+        b'{"cause":{"a":1},"paid_synced_at":"yesterday"}',
         b'{"paid_synced_at":true}',
         b'{"priority":[20]}',
         b'{"priority":15}',

@@ -7,7 +7,7 @@ import certifi
 import pytest
 from structlog.testing import capture_logs
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from streams import topic
 from tables.queue import WakeUp
 from tests.harness import until

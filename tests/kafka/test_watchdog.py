@@ -11,7 +11,7 @@ from mode.threads import WorkerThread
 
 from agents import consumer
 from agents.app import ConsumerDiedError
-from billing import metrics
+from runtime import metrics
 from tests.harness import until
 from tests.kafka.support import Watched, ended, nothing_left_behind, produce, settings_of
 from trueup.local.process import Child

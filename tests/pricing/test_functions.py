@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from billing.catalogue_file import parse_catalogue
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tests.pricing.support import CATALOGUE, refused, store, toml
 from tests.tables.test_access import assert_denied
 

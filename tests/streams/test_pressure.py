@@ -146,9 +146,9 @@ async def test_a_log_pipe_that_nobody_reads_holds_up_nothing(stack):
 async def test_lines_past_the_buffer_are_counted_and_the_rest_are_whole():
     script = """
 import logging, structlog
-from billing import metrics
-from billing.settings import Settings
-from trueup.logs import configure_logs
+from runtime import metrics
+from runtime.settings import Settings
+from runtime.logs import configure_logs
 configure_logs(Settings())
 for number in range(50_000):
     structlog.get_logger().info("line", number=number)

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
-from billing.errors import TrueupError
 from billing.ids import is_stripe_id
+from runtime.errors import TrueupError
 from streams.events import NEEDED_TYPES, read_event
 from streams.signatures import SignatureError, Verifier
 from trueup.sandbox import sign

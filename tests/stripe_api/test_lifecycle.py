@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tests.stripe_api.lifecycle import live_through
 
 

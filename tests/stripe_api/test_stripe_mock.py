@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from billing.expected import Expected
 from billing.reader import StripeReader
-from billing.settings import Settings
+from runtime.settings import Settings
 from streams.events import NEEDED_TYPES
 from trueup.sandbox import Sandbox
 

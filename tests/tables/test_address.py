@@ -5,7 +5,7 @@ import os
 import pytest
 import trustme
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables.address import read_address
 from tables.database import Database
 from tables.errors import DatabaseError, DatabaseUnavailableError

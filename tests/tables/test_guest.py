@@ -12,7 +12,7 @@ from uuid import uuid4
 import asyncpg
 import pytest
 
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import operators
 from tables.database import SQL, Database, Transaction
 from tables.errors import DatabaseUnavailableError

@@ -31,8 +31,8 @@ async def program(name, *args, given=None):
     return ran.stdout
 
 
-async def structure(stack):
-    dump = await program("pg_dump", "--schema-only", stack.url)
+async def structure(stack, *options):
+    dump = await program("pg_dump", "--schema-only", *options, stack.url)
     return [line for line in dump.splitlines() if not line.startswith("\\")]
 
 
@@ -75,10 +75,10 @@ async def counts(stack):
     return {name: await stack.sql.fetchval(f"SELECT count(*) FROM trueup.{name}") for (name,) in tables}
 
 
-@pytest.mark.parametrize("release", ["this", "the last"])
+@pytest.mark.parametrize("release", ["this", 9, 15])
 async def test_migrate_recovers_a_structure_with_no_rows(new_stack, bare_stack, release, request):
     async with new_stack(migrated=False) as source:
-        python = request.getfixturevalue("old") if release == "the last" else None
+        python = None if release == "this" else request.getfixturevalue("released_python")(release)
         await source.cli("migrate", python=python)
         await program("psql", bare_stack.url, given=await program("pg_dump", "-s", "-x", "-O", source.url))
         await migrate.migrate(source.db)

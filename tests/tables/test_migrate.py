@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from tables import migrate
+from tests.docs.markdown import ROOT
 from tests.harness import PAYING, until
 
 
@@ -45,7 +46,7 @@ async def test_a_process_refuses_an_unready_database_and_names_the_fix(bare_stac
     assert "SET default_transaction_isolation" in await refusal("gateway", DATABASE_URL=serializable)
 
     await stack.sql.execute("INSERT INTO trueup.migrations VALUES (9999, 'from a later release')")
-    await stack.start("gateway")
+    assert "is newer than this release's" in await refusal("gateway")
 
 
 async def test_a_role_that_may_not_create_schemas_is_told_what_to_ask_for(bare_stack):
@@ -77,37 +78,48 @@ async def test_functions_are_replaced_in_place_and_never_by_older_ones(stack):
     assert await stack.sql.fetchval("SELECT trueup.stuck_after()") == 8
 
     await stack.sql.execute(f"{another_build}; INSERT INTO trueup.migrations VALUES (9999, 'from a later release')")
-    assert (await stack.cli("migrate")).out == "The schema is at version 9999.\n"
+    assert "version 9999, which is newer" in (await stack.cli("migrate")).err
     assert await stack.sql.fetchval("SELECT trueup.stuck_after()") == 5
 
 
-async def test_a_function_whose_result_has_changed_is_replaced(stack):
+async def test_what_the_schema_folder_no_longer_defines_is_dropped_unless_the_application_uses_it(stack):
     await stack.sql.execute("""
-        DROP FUNCTION trueup.claim_syncs;
-        CREATE FUNCTION trueup.claim_syncs(text[], smallint, float8, interval)
-        RETURNS TABLE (outcome text, expects_subscriptions boolean) LANGUAGE sql AS $$ SELECT 'nothing', false $$;
-        UPDATE trueup.definitions SET checksum = 'of schema version 15'
+        CREATE FUNCTION trueup.stuck_after(integer) RETURNS integer RETURN 1;
+        CREATE VIEW trueup.gone AS SELECT trueup.stuck_after(1);
+        CREATE FUNCTION trueup.needs_the_view() RETURNS SETOF trueup.gone LANGUAGE sql AS 'TABLE trueup.gone';
+        CREATE VIEW mine AS TABLE trueup.gone;
+        UPDATE trueup.definitions SET checksum = 'of another build'
     """)
-    await migrate.migrate(stack.db)
-    await stack.store("w", PAYING)
-    assert await stack.plan("w") == ("team", "subscribed")
+    ran = await stack.cli("migrate")
+    assert (ran.code, "view public.mine depends on view trueup.gone" in ran.err) == (1, True)
+    assert await stack.sql.fetchval("TABLE mine") == 1
+    assert "did not finish" in (await stack.cli("doctor")).out
+
+    await stack.sql.execute("DROP VIEW mine")
+    assert (await stack.cli("migrate")).code == 0
+    left = "SELECT to_regprocedure('trueup.stuck_after(int)'), to_regclass('trueup.gone'), trueup.stuck_after()"
+    assert tuple(await stack.sql.fetchrow(left)) == (None, None, 8)
 
 
-async def test_every_function_and_view_has_its_home_in_the_schema_folder(stack):
-    """Replacing one gives its catalogue row a new xmin, so one that only a migration defines keeps its old."""
-    versions = """
-        SELECT oid::regprocedure::text, xmin::text FROM pg_proc WHERE pronamespace = 'trueup'::regnamespace
-        UNION ALL
-        SELECT ev_class::regclass::text, xmin::text FROM pg_rewrite WHERE ev_class::regclass::text ~ '^trueup\\.'
-    """
-    before = set(map(tuple, await stack.sql.fetch(versions)))
-    await stack.sql.execute(migrate.DEFINITIONS.sql)
-    assert len(before) > 61
-    assert before & set(map(tuple, await stack.sql.fetch(versions))) == set()
+def test_the_contents_list_every_file_of_the_schema():
+    folder = ROOT / "tables/schema"
+    assert sorted(migrate.SCHEMA_FILES) == sorted(str(path.relative_to(folder)) for path in folder.rglob("*.sql"))
+
+
+def test_the_public_files_hold_what_the_reference_names_and_no_more():
+    def functions(files):
+        texts = "".join((ROOT / "tables/schema" / name).read_text() for name in files)
+        return set(re.findall(r"^CREATE OR REPLACE FUNCTION trueup\.(\w+)", texts, re.MULTILINE))
+
+    named = set(re.findall(r"`(\w+)\(", (ROOT / "docs/sql.md").read_text()))
+    assert functions(name for name in migrate.SCHEMA_FILES if "/public" in name) == named
+
+
+def test_nothing_is_defined_twice():
     defined = re.findall(
         r"^CREATE OR REPLACE (?:FUNCTION|VIEW) (\S+?(?:\(.*?\)| AS))", migrate.DEFINITIONS.sql, re.M | re.S
     )
-    assert len(defined) == len(set(defined))
+    assert len(defined) == len(set(defined)) > 100
 
 
 async def test_a_migration_behind_an_open_reader_makes_nobody_wait_and_names_it(stack):
@@ -150,7 +162,6 @@ async def test_with_nothing_to_apply_it_takes_no_lock(stack):
         ("failures = 1", "only_due_work_is_claimed_or_failing"),
         ("fence = gen_random_uuid(), lease_until = now()", "only_due_work_is_claimed_or_failing"),
         ("lease_until = now()", "a_claim_has_a_lease"),
-        ("override_until = now()", "an_override_has_a_plan"),
     ],
 )
 async def test_an_illegal_state_is_refused_by_name(stack, change, rule):

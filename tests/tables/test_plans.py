@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from billing.catalogue_file import parse_catalogue
-from tables import operators, plans, queue, sync
+from tables import operators, plans, sync
 from tables.queue import Priority
 from tests.harness import PAYING
 
@@ -18,6 +18,7 @@ prices = ["price_team_monthly", "price_team_yearly"]
 limits = { members = 25, projects = 100 }
 """
 WITHOUT_MONTHLY = NOW.replace('"price_team_monthly", ', "")
+ALL_REWRITTEN = "SELECT min(catalogue_version) = trueup.catalogue_version() FROM trueup.workspaces"
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ async def test_not_even_force_drops_a_resource_that_is_enforced(stack):
 
 @pytest.fixture
 def pause(monkeypatch):
-    """Stops an apply once it has worked out its moves. Set `go` to let it switch."""
+    """Stops an apply once it has its preview. Set `go` to let it switch."""
     prepared, go, prepare = asyncio.Event(), asyncio.Event(), plans._prepare
 
     async def paused(*args):
@@ -116,7 +117,7 @@ async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_m
     await stack.sql.execute("SELECT trueup.unlink_customer('relinked'), trueup.link_customer('relinked', 'cus_other')")
     assert await stack.plans() == {"team": 4, "free": 2}, "still by the old catalogue"
 
-    # With every row held, no move can be made, so what follows is what readers see at the switch.
+    # With every row held, none can be rewritten, so what follows is what readers see at the switch.
     holder = await stack.connect()
     await holder.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
     go.set()
@@ -130,30 +131,61 @@ async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_m
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
 
     await holder.execute("COMMIT")
-    await queue.tick(stack.db, 10, 10, {})
+    await stack.start("worker", TRUEUP_SWEEP_SECONDS=0)
+    await stack.until(ALL_REWRITTEN)
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
     moved = "SELECT array_agg(workspace_id ORDER BY workspace_id) FROM trueup.history WHERE cause = 'catalogue'"
     assert await stack.sql.fetchval(moved) == ["b", "c", "new"]
-    assert await stack.sql.fetchval("SELECT count(*) FROM trueup.moves") == 0
 
 
-async def test_a_write_that_is_under_way_holds_the_switch_back(stack, pause):
-    prepared, go = pause
+async def test_a_sync_and_an_import_that_commit_after_the_switch_follow_it_too(stack):
     await stack.link("new")
     (claim,) = await sync.claim(stack.db, ["new"], Priority.URGENT, 1e6, 30)
-    result = {"workspace_id": "new", "customer_id": claim.customer_id, "token": claim.token}
-    told = asyncio.Queue()
-    applying = asyncio.create_task(stack.apply(WITHOUT_MONTHLY, force=True, tell=told.put_nowait))
-    await prepared.wait()
+    said = (await stack.row("a"))["subscriptions"]
+    result = {"workspace_id": "new", "customer_id": claim.customer_id, "token": claim.token, "subscriptions": said}
     writer = await stack.connect()
     await writer.execute("BEGIN")
-    said = (await stack.row("a"))["subscriptions"]
-    await writer.execute("SELECT trueup.finish_claims($1, '1 hour')", [result | {"subscriptions": said}])
-    go.set()
-    await asyncio.wait([applying, asyncio.create_task(told.get())], return_when=asyncio.FIRST_COMPLETED)
+    await writer.execute("SELECT trueup.finish_claims($1, '1 hour')", [result | {"dates": {}}])
+    await writer.execute("SELECT trueup.write_links('import', '{imported}', '{cus_imported}', '{team}')")
+    assert (await stack.apply(NOW.replace("plans.team", "plans.business"), force=True, patience=0)).applied
     await writer.execute("COMMIT")
-    await applying
-    assert await stack.plan("new") == ("free", "unknown_price")
+
+    for _ in ("derived on reading", "rewritten"):
+        assert [await stack.plan(w) for w in ("new", "imported")] == [
+            ("business", "subscribed"),
+            ("free", "never_synced"),
+        ]
+        await plans.rederive(stack.db)
+    assert [(await stack.row(w))["plan"] for w in ("new", "imported")] == ["business", None]
+    assert [change["new_plan"] for change in await stack.history("new")] == ["team", "business"]
+
+
+async def test_an_override_that_commits_after_its_plan_was_dropped_does_not_come_back_with_it(stack):
+    with_partner = NOW + "[plans.partner]\nlimits = { members = 50, projects = 500 }"
+    await stack.apply(with_partner)
+    operator = await stack.connect()
+    await operator.execute("BEGIN; SELECT trueup.set_override('friend', 'partner', NULL, 'a deal', NULL)")
+    assert (await stack.apply(NOW, patience=0)).applied
+    await operator.execute("COMMIT")
+    for catalogue in (NOW, with_partner):
+        await stack.apply(catalogue)
+        assert await stack.plan("friend") == ("free", "unlinked")
+
+
+async def test_a_change_of_values_alone_rewrites_no_row(stack):
+    versions = "SELECT array_agg(xmin::text ORDER BY workspace_id) FROM trueup.workspaces"
+    before = await stack.sql.fetchval(versions)
+    await stack.apply(NOW.replace("members = 25", "members = 30"))
+    assert ((await stack.details("a", "limits"))["members"], await stack.sql.fetchval(versions)) == (30, before)
+
+
+async def test_a_long_preview_tells_how_far_it_has_come_and_counts_every_page(stack, monkeypatch):
+    monkeypatch.setattr(plans, "_PAGE", 3)
+    monkeypatch.setattr(plans, "_PROGRESS_SECONDS", 0)
+    told = []
+    preview = await stack.apply(NOW.replace("members = 25", "members = 24"), tell=told.append)
+    assert [line.split()[-1] for line in told] == ["25%", "50%", "75%", "100%"]
+    assert preview.losses == {"members": 3}
 
 
 @pytest.mark.parametrize(("end", "reason"), [("COMMIT", "unlinked"), ("ROLLBACK", "unknown_price")])
@@ -164,14 +196,12 @@ async def test_an_open_unlink_stops_neither_the_catalogue_nor_a_sync(stack, end,
     assert await stack.plans() == {"team": 1, "free": 3}
     await stack.store("b", ("active", "price_team_yearly"))
 
-    refused = await apply(stack, NOW, "--timeout", 1)
-    assert (refused.code, f"process {application.get_server_pid()} (role trueup" in refused.err) == (1, True)
+    assert (await stack.apply(WITHOUT_MONTHLY.replace("yearly", "weekly"), force=True, patience=0)).applied
     await application.execute(end)
     assert await stack.plan("a") == ("free", reason)
-    assert (await stack.apply(NOW)).applied
 
 
-async def test_a_write_to_a_row_that_has_yet_to_move_makes_the_move_first(stack):
+async def test_a_write_to_a_row_that_is_behind_the_catalogue_comes_after_it_in_the_history(stack):
     await stack.apply(NOW + "[plans.partner]\nlimits = { members = 50, projects = 500 }")
     await operators.set_override(stack.db, "late", "partner", None, "a deal", None)
     holder = await stack.connect()

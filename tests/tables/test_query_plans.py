@@ -201,7 +201,7 @@ async def prune(sql):
 
 
 async def feed(sql):
-    """Five announcements, five ends and a batch of a pass; and then both readers."""
+    """Five announcements, five ends and a batch of a recheck; and then both readers."""
     announced = [f"w{n}" for n in range(201, 206)]
     before = await sql.fetchval("SELECT trueup.newest_change() FROM trueup.announce_in_bulk($1)", [*announced, ""])
     assert await sql.fetchval(SQL["write_feed"], 10)
@@ -313,7 +313,8 @@ async def test_work_does_not_grow_in_a_wave_that_came_after_the_planning(surpris
 @pytest.mark.parametrize(
     ("index", "query"),
     [
-        ("trueup.workspaces_due", tick),
+        ("trueup.workspaces_by_catalogue", tick),
+        ("trueup.workspaces_imported", figures),
         ("trueup.told_by_time", tick),
         ("trueup.told_by_time", feed),
         ("trueup.workspaces_idle", sweep),

@@ -1,10 +1,12 @@
-"""Guards that the last release made."""
+"""Guards that schema 9 made, which any role that may insert could lift."""
 
 import pytest
 
-from tables import guards
+from tables import guards, migrate
 from tests.upgrade.test_upgrade import assert_guards_hold
 from tests.usage.support import over_limit, used
+
+pytestmark = pytest.mark.parametrize("version", [9])
 
 ODD = """
     CREATE TABLE "odd ""one""." ("Work space"".x" varchar(9), note text);
@@ -20,45 +22,37 @@ LIFT = """
 """
 
 
-async def test_they_can_be_suspended_and_one_statement_renews_them(released):
-    stack = released
+async def test_migrate_renews_them_once_it_may_act_for_their_owner(released):
+    stack, name = released, released.names["migrations"]
     owner, application = [await stack.connect(stack.roles[role]) for role in ("migrations", "application")]
     await owner.execute(ODD)
+    await application.execute("BEGIN; " + LIFT + "; ROLLBACK")
+    await stack.sql.execute(f"REVOKE {name} FROM trueup")
+    refused = await stack.cli("migrate")
+    assert (refused.code, await migrate.version(stack.db)) == (1, 9)
+    await stack.sql.execute(refused.err.rpartition(": ")[2])
     assert (await stack.cli("migrate")).code == 0
-    await owner.execute("SELECT trueup.suspend_limits(); INSERT INTO projects SELECT 'big' FROM generate_series(1, 9)")
-    with over_limit(attempted=10, reason="unlinked"):
-        await application.execute("INSERT INTO projects VALUES ('big')")
-    assert await used(application, "projects", "big") is None
+    await stack.sql.execute(f"REVOKE {name} FROM trueup")
 
-    checks = (await stack.cli("doctor", "--json", DATABASE_URL=stack.roles["monitoring"])).json["checks"]
-    (check,) = (check for check in checks if check["name"] == "guards")
-    assert check["result"] == "warning"
-    assert "SELECT trueup.restore_limits()" in (await stack.cli("doctor")).out
-    assert await owner.fetchval("SELECT trueup.restore_limits()") == 3
-
+    with over_limit(attempted=500):
+        await application.execute(LIFT)
     assert (await guards.examine(stack.db), await guards.count(stack.db)) == (([], []), 3)
+    assert await stack.sql.fetchval("SELECT array_agg(DISTINCT owner::text) FROM trueup.known_guards") == [name]
     await assert_guards_hold(stack)
-    await application.execute("INSERT INTO projects VALUES ('big', '2027-01-01')")
-    assert await used(application, "projects", "big") == 9
+    await application.execute("INSERT INTO projects VALUES ('unpaid', '2027-01-01')")
+    assert await used(application, "projects", "unpaid") == 3
     odd = 'INSERT INTO "odd ""one""." SELECT 7, $1 FROM generate_series(1, 4)'
     await owner.execute(odd, "a\n  WHERE 'b;")
     with over_limit(attempted=4):
         await owner.execute(odd, "a")
-    with over_limit(attempted=500):
-        await application.execute(LIFT)
 
 
-async def test_one_that_has_lost_its_column_is_reported_with_its_cure(released):
+async def test_one_that_has_lost_its_column_stops_the_upgrade_with_its_cure(released):
     stack = released
     owner = await stack.connect(stack.roles["migrations"])
     await owner.execute("ALTER TABLE projects DROP archived_at CASCADE")
+    refused = await stack.cli("migrate")
+    assert (refused.code, await migrate.version(stack.db)) == (1, 9)
+    await owner.execute(refused.err.partition(", run ")[2].partition(". Enforce")[0])
     assert (await stack.cli("migrate")).code == 0
-    with pytest.raises(Exception, match="does not exist"):
-        await owner.execute("INSERT INTO projects VALUES ('w')")
-    (broken,) = await guards.broken(stack.db)
-    assert "every insert fails" in broken.problem
-    await owner.execute(broken.remedy.partition("give it up: ")[2] + "; INSERT INTO projects VALUES ('w')")
-    assert (await stack.cli("uninstall", "--yes")).err.splitlines()[1:] == ["  view billing"]
-    await owner.execute("DROP VIEW billing")
-    assert (await stack.cli("uninstall", "--yes")).code == 0
-    await owner.execute("INSERT INTO members VALUES ('seats', 'us')")
+    await owner.execute("INSERT INTO projects VALUES ('w')")

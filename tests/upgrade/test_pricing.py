@@ -1,16 +1,19 @@
-"""Dates, grace and the feed, for what the last release stored."""
+"""Dates, grace and the feed, for what schema 9 stored."""
+
+import pytest
 
 from tests.feed.support import Reader, view
 from tests.upgrade.conftest import CATALOGUE
 
+pytestmark = pytest.mark.parametrize("version", [9])
+
 WITH_GRACE = CATALOGUE + 'grace = "7d"\n'
 
 
-async def test_one_scan_fills_in_the_dates_and_changes_no_plan(released, old):
+async def test_one_scan_fills_in_the_dates_and_changes_no_plan(released):
     stack = released
-    await stack.add("late", status="past_due")
     await stack.add("trialing", status="trialing")
-    worker = await stack.start("worker", python=old)
+    worker = await stack.start("worker", python=stack.old)
     await stack.settle()
     worker.stop()
     plans = "SELECT workspace_id, effective_plan, limits, reason FROM trueup.entitlements ORDER BY 1"

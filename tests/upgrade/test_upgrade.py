@@ -1,4 +1,4 @@
-"""From the last release to this one: with nothing running, and while the application writes."""
+"""From each release to this one: with nothing running, and while the application writes."""
 
 import asyncio
 import itertools
@@ -8,31 +8,36 @@ import pytest
 
 from tables import migrate
 from tests.harness import until
+from tests.tables.test_installing import program, structure
 
 BUSY = [f"busy{number}" for number in range(24)]
 QUIET = ["payer", "leaver", "unlinked", "seats", "unpaid", "partner"]
-# An open scan holds only copies of Stripe's pages, and begins again.
+# An open scan of schema 9 holds only copies of Stripe's pages, and begins again.
 SCAN = ("scan", "scan_ranges", "scan_rows")
+# What trueup no longer stores, or stores under another name, and what says how it was installed.
+GONE = "^(override_|pass_|is_first_pass|phases|emit)|^(moves|written_meanwhile|migrations|definitions)$"
 
-COLUMNS = """
-    SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', ' ORDER BY attnum)
+COLUMNS = f"""
+    SELECT relname::text, string_agg(quote_ident(attname), ', ' ORDER BY attnum)
     FROM pg_attribute JOIN pg_class ON oid = attrelid
-    WHERE relnamespace = 'trueup'::regnamespace AND relkind IN ('r', 'v') AND attnum > 0 AND relname <> 'migrations'
-        AND NOT attname ^@ 'override_' -- They become grants.
+    WHERE relnamespace = 'trueup'::regnamespace AND attnum > 0 AND NOT attisdropped
+        AND (relkind = 'r' OR relname IN ('entitlements', 'entitlement_details', 'latest_changes'))
+        AND relname !~ '{GONE}' AND attname !~ '{GONE}'
+        AND (relname, attname) NOT IN (('workspaces', 'urgent'), ('config', 'extended_until'))
     GROUP BY 1
 """
-GUARDS = """
-    SELECT pg_get_functiondef(oid) || proowner || proacl::text FROM pg_proc
-    WHERE pronamespace = 'trueup_limits'::regnamespace AND proname <> 'for_views'
-    UNION ALL SELECT pg_get_triggerdef(oid) || tgenabled::text FROM pg_trigger WHERE tgname ~ '^trueup_'
-    ORDER BY 1
+FILES = f"""
+    SELECT relname, relfilenode FROM pg_class
+    WHERE relnamespace = 'trueup'::regnamespace AND relkind = 'r' AND relname !~ '{GONE}'
 """
-FILES = "SELECT relname, relfilenode FROM pg_class WHERE relnamespace = 'trueup'::regnamespace AND relkind = 'r'"
 
 
 async def contents(stack, columns, where="true"):
-    query = "SELECT ROW({})::text FROM {} WHERE {} ORDER BY 1"
-    return {table: await stack.sql.fetch(query.format(names, table, where)) for table, names in columns.items()}
+    query = "SELECT ROW({})::text FROM trueup.{} WHERE {} ORDER BY 1"
+    return {
+        table: [row for (row,) in await stack.sql.fetch(query.format(names, table, where))]
+        for table, names in columns.items()
+    }
 
 
 async def assert_guards_hold(stack):
@@ -46,16 +51,25 @@ async def assert_guards_hold(stack):
             await application.execute(f"INSERT INTO {insert}")
 
 
-async def leave_work_unfinished(stack, old):
-    """An open scan, an open claim, a back-off, imports never read, an event, a thin event and a request."""
+async def leave_work_unfinished(stack):
+    """A whole scan and an open one, an open claim, a back-off, imports never read, events and a request."""
+    old = stack.old
     stack.account.seed(150)
+    with stack.account.quietly():
+        stack.account.create_subscription(stack.account.create_customer("cus_odd"), price="price_in_no_plan")
+        stack.account.update_subscription("sub_lapsed", quantity=2)
+    stack.faults.fail(500, customer="cus_lapsed")
+    worker = await stack.start("worker", python=old, TRUEUP_SCAN_SECONDS=600)
+    await stack.scanned()
+    worker.stop()
+    await stack.sql.execute("UPDATE trueup.timers SET started_at = NULL, succeeded_at = NULL WHERE name = 'scan'")
+
     await stack.add("claimed", "failing")
     stalls = [
         stack.faults.stall(None, when=lambda request: "starting_after" in request.query),
         stack.faults.stall(None, customer="cus_claimed"),
     ]
     stack.faults.fail(500, customer="cus_failing")
-    stack.faults.fail(500, customer="cus_lapsed")
     worker = await stack.start("worker", python=old, TRUEUP_SCAN_SECONDS=600, TRUEUP_LEASE_SECONDS=6)
     await asyncio.gather(*(stall.reached() for stall in stalls))
     await stack.until("SELECT failures > 0 FROM trueup.workspaces WHERE workspace_id = 'failing'")
@@ -74,61 +88,87 @@ async def leave_work_unfinished(stack, old):
     stack.faults.clear()
 
 
-async def test_every_row_and_guard_is_as_before_and_unfinished_work_is_finished(released, old):
+async def test_a_dump_with_every_table_filled_opens_whole_and_unfinished_work_is_finished(
+    released, version, new_stack, postgres
+):
     stack = released
-    await leave_work_unfinished(stack, old)
-    columns = dict(await stack.sql.fetch(COLUMNS))
-    before, guards = await contents(stack, columns), await stack.sql.fetch(GUARDS)
-    files = [row for row in await stack.sql.fetch(FILES) if row["relname"] not in SCAN]
-    filled = {table.removeprefix("trueup.") for table, rows in before.items() if rows}
-    assert filled >= {"history", "extensions", "guards", "inbox", "lookups", *SCAN}
+    await leave_work_unfinished(stack)
+    refused = await stack.cli("migrate")
+    assert (refused.code, "Stop them" in refused.err, await migrate.version(stack.db)) == (1, True, version)
+    await stack.sql.execute("UPDATE trueup.workers SET seen_at = seen_at - interval '20 s'")
 
-    assert (await stack.cli("migrate")).code == 0
-    after = await contents(stack, columns)
-    assert tuple(after["trueup.timers"].pop()) == ("(topic,,,,,{})",)
-    assert after == before | {f"trueup.{table}": [] for table in SCAN}
-    override = await stack.sql.fetchrow("SELECT plan, seats, reason, until > now() + '29 days' FROM trueup.grants")
-    assert tuple(override) == ("team", 7, "a deal", True)
-    assert await stack.sql.fetch(GUARDS) == guards
-    assert set(map(tuple, files)) <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
+    columns = dict(await stack.sql.fetch(COLUMNS))
+    before = await contents(stack, columns)
+    assert [table for table, rows in before.items() if not rows] == []
+    files = {tuple(row) for row in await stack.sql.fetch(FILES) if row["relname"] not in SCAN}
+    async with new_stack(migrated=False) as restored, new_stack() as fresh:
+        as_superuser = [
+            postgres.superuser_url.removesuffix("trueup") + s.url.rpartition("/")[2] for s in (stack, restored)
+        ]
+        await program("psql", "-v", "ON_ERROR_STOP=1", as_superuser[1], given=await program("pg_dump", as_superuser[0]))
+        for each in (stack, restored):
+            assert (await each.cli("migrate")).code == 0
+            after = await contents(each, columns)
+            if version == 9:
+                after["timers"].remove("(topic,,,,,{})")
+                assert [after.pop(table) for table in SCAN] == [[], [], []]
+            else:
+                after["grants"] = [row for row in after["grants"] if not row.startswith("(partner,")]
+            assert after == {table: before[table] for table in after}
+        assert await structure(restored, "-x", "-n", "trueup") == await structure(fresh, "-x", "-n", "trueup")
+    override = "SELECT plan, seats, reason, until > now() + '29 days' FROM trueup.grants WHERE is_override"
+    assert tuple(await stack.sql.fetchrow(override)) == ("team", 7, "a deal", True)
+    assert files <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
     await assert_guards_hold(stack)
 
-    reads = len(stack.reads())
+    reads, cursor = len(stack.reads()), await stack.sql.fetchval("SELECT trueup.newest_change()")
     await stack.start("worker", TRUEUP_SCAN_SECONDS=600, TRUEUP_CONCURRENCY=2)
     await stack.scanned()
     await stack.settle()
     order = [request.customer for request in stack.reads()[reads:] if request.customer]
     assert max(order.index("cus_payer"), order.index("cus_seats")) < 10, "those who waited still go before the imports"
-    assert await stack.plans() == {"team": 156, "free": 3}
-    assert await stack.plan("payer") == ("free", "inactive")
+    assert await stack.plans() == {9: {"team": 156, "free": 4}, 15: {"team": 159, "free": 3}}[version]
+    told = "SELECT true FROM trueup.changes($1) WHERE workspace_id = 'payer' AND new ->> 'reason' = 'inactive'"
+    await stack.until(told, cursor)
 
 
-async def test_roles_and_prepared_statements_go_on_working(released):
+async def test_roles_views_and_prepared_statements_go_on_working(released, version):
     stack = released
     stranger = await stack.connect(stack.roles["stranger"])
-    prepared = await stranger.prepare("SELECT * FROM billing ORDER BY workspace_id")
-    before = await prepared.fetch()
+    views = ["billing"] if version == 9 else ["billing", "details", "lapsing", "copied"]
+    prepared = [await stranger.prepare(f"SELECT * FROM {view} ORDER BY workspace_id") for view in views]
+    before = [await each.fetch() for each in prepared]
     assert (await stack.cli("migrate")).code == 0
-    assert await prepared.fetch() == before
-    profiles = await stack.sql.fetch("SELECT role, profile FROM trueup.profiles")
-    assert sorted(profile for role, profile in profiles if role in stack.roles[profile]) == [
-        "application",
-        "migrations",
-        "monitoring",
-    ]
-    assert len(profiles) == 3
+    assert [await each.fetch() for each in prepared] == before
+    profiles = dict(await stack.sql.fetch("SELECT profile, role FROM trueup.profiles"))
+    assert profiles == {profile: stack.names[profile] for profile in ("application", "migrations", "monitoring")}
     for command, code in ((["status"], 3), (["explain", "payer"], 0), (["stuck"], 0)):
         ran = await stack.cli(*command, DATABASE_URL=stack.roles["monitoring"])
         assert (ran.code, ran.err) == (code, "")
 
 
-async def test_the_application_does_not_notice_an_upgrade(released):
+@pytest.mark.parametrize("version", [15])
+async def test_rows_that_had_yet_to_follow_a_catalogue_do(released):
+    stack, holder = released, await released.connect()
+    await holder.execute("BEGIN; SELECT FROM trueup.workspaces FOR UPDATE")
+    (file := stack.folder / "plans.toml").write_text(file.read_text().replace('"price_team_monthly", ', ""))
+    assert (await stack.cli("plans", "apply", file, "--force", python=stack.old)).code == 0
+    await holder.execute("COMMIT")
+    assert await stack.sql.fetchval("SELECT count(*) > 0 FROM trueup.moves")
+    assert (await stack.cli("migrate")).code == 0
+    assert await stack.plan("payer") == ("free", "unknown_price")
+    await stack.start("worker", TRUEUP_SWEEP_SECONDS=0)
+    await stack.until("SELECT true FROM trueup.history WHERE (workspace_id, cause) = ('payer', 'catalogue')")
+
+
+async def test_the_application_does_not_notice_an_upgrade_and_a_forgotten_gateway_loses_no_event(released):
     stack = released
     await stack.add(*BUSY)
+    await stack.start("gateway", python=stack.old)
     columns = dict(await stack.sql.fetch(COLUMNS))
-    columns = {table: columns[table] for table in ("trueup.workspaces", "trueup.entitlements", "trueup.history")}
+    columns = {table: columns[table] for table in ("workspaces", "entitlements", "history")}
     quiet = f"workspace_id = ANY ('{{{','.join(QUIET)}}}')"
-    before, guards = await contents(stack, columns, quiet), await stack.sql.fetch(GUARDS)
+    before = await contents(stack, columns, quiet)
 
     inserter, idler = [await stack.connect(stack.roles["application"]) for _ in range(2)]
     await inserter.execute("SET lock_timeout = '1s'")
@@ -160,7 +200,6 @@ async def test_the_application_does_not_notice_an_upgrade(released):
         stop.set()
 
     assert await contents(stack, columns, quiet) == before
-    assert await stack.sql.fetch(GUARDS) == guards
     await assert_guards_hold(stack)
 
     await stack.start()
@@ -172,22 +211,45 @@ async def test_the_application_does_not_notice_an_upgrade(released):
         assert row["limits"]["members"] == 2 + 3 * seats
 
 
-async def test_a_call_that_is_under_way_at_the_commit_ends_well(released):
-    """Such a call goes on with its old text and the new text of what it calls, so put the old texts back for once."""
-    stack = released
-    texts = await stack.sql.fetchval(
-        "SELECT string_agg(pg_get_functiondef(oid), ';') FROM pg_proc WHERE pronamespace = 'trueup'::regnamespace "
-        "AND proname IN ('link_customer', 'ask', 'unlink_customer', 'entitlement')"
-    )
-    assert (await stack.cli("migrate")).code == 0
-    await stack.sql.execute(texts)
+CALLS = [
+    "SELECT trueup.link_customer('new', 'cus_new')",
+    "SELECT trueup.request_sync('unpaid')",
+    "SELECT trueup.unlink_customer('leaver')",
+    "SELECT trueup.entitlement('seats')",
+    "SELECT trueup.lock_limit('late', 'members')",
+    "INSERT INTO projects VALUES ('payer')",
+    "INSERT INTO members VALUES ('payer', 'eu')",
+]
+CALLS_SINCE_15 = [
+    "SELECT trueup.consume('payer', 'calls', 1, 'another')",
+    "SELECT trueup.consume('seats', 'calls')",
+    "SELECT trueup.usage('partner')",
+    "SELECT trueup.entitlement_details('late')",
+    "SELECT trueup.start_trial('unpaid', 'team')",
+]
 
-    await stack.add("new")
-    await stack.sql.execute("SELECT trueup.request_sync('unpaid'), trueup.unlink_customer('payer')")
-    assert await stack.plan("payer") == ("free", "unlinked")
 
-    await stack.sql.execute(migrate.DEFINITIONS.sql)
+async def test_calls_that_waited_for_the_commit_end_well(released, version):
+    """Each goes on with its old text. The script of a dry run lets the test stop just before that commit."""
+    stack, calls = released, CALLS + CALLS_SINCE_15 * (version == 15)
+    first, commit, rest = (await migrate.script(stack.db)).partition("\nCOMMIT;\n")
+    migrating = await stack.connect()
+    callers = [await stack.connect(stack.roles["application"]) for _ in calls]
+    with stack.account.quietly():
+        stack.account.create_subscription(stack.account.create_customer("cus_new"))
+    await migrating.execute(first)
+    async with asyncio.TaskGroup() as tasks:
+        for caller, call in zip(callers, calls, strict=True):
+            tasks.create_task(caller.execute(call))
+        await stack.until(
+            "SELECT count(*) = $1 FROM pg_stat_activity WHERE $2 = ANY (pg_blocking_pids(pid))",
+            len(calls),
+            migrating.get_server_pid(),
+        )
+        await migrating.execute(commit)
+    await migrating.execute(rest)
+
+    assert await migrate.is_finished(stack.db)
     await stack.start("worker")
     await stack.settle()
-    await stack.until("SELECT count(*) = 0 FROM trueup.queue")
-    assert await stack.plan("new") == ("team", "subscribed")
+    assert [await stack.plan(w) for w in ("new", "leaver")] == [("team", "subscribed"), ("free", "unlinked")]

@@ -6,7 +6,6 @@ import itertools
 import asyncpg
 import pytest
 
-from benchmarks import release
 from tables import guards
 from tests.customers import YEARLY, new_world
 from tests.harness import until
@@ -31,10 +30,10 @@ quotas = { calls = { included = 100, stop_at = 200 }, ever = "unlimited" }
 
 
 @pytest.fixture
-async def stack(bare_stack, old):
+async def stack(bare_stack, released_python):
     (bare_stack.folder / "plans.toml").write_text(CATALOGUE)
     for command in (["migrate"], ["plans", "apply", bare_stack.folder / "plans.toml"]):
-        assert (await bare_stack.cli(*command, python=release.python(release.LATEST_COMMIT))).code == 0
+        assert (await bare_stack.cli(*command, python=released_python(15))).code == 0
     return bare_stack
 
 

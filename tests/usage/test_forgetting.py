@@ -21,8 +21,6 @@ FILL = """
            trueup.set_override('{w}', 'max', NULL, 'for {w}@example.com', NULL), trueup.request_sync('{w}'),
            trueup.sync_by_hand(ARRAY['{w}'], true);
     INSERT INTO trueup.kept_windows SELECT * FROM trueup.counters WHERE workspace_id = '{w}';
-    INSERT INTO trueup.moves VALUES ('{w}', 'cus_{w}', 0, NULL, NULL, NULL, NULL, 'inactive');
-    INSERT INTO trueup.written_meanwhile VALUES ('{w}');
     INSERT INTO trueup.unconfirmed VALUES ('{w}', now());
     INSERT INTO trueup.lookups VALUES ('sub_{w}', 'evt_1');
     INSERT INTO trueup.scan_rows VALUES ('cus_{w}', 'sub_{w}', '{{}}');
@@ -156,7 +154,6 @@ CROWD = """
     INSERT INTO trueup.events (event_id, type, source, customer_id) SELECT 'evt_' || n, 't', 'webhook', c FROM ids;
     INSERT INTO trueup.scan_rows SELECT c, s, '{{}}' FROM ids;
     INSERT INTO trueup.unlinked_payers SELECT c, s, 'team' FROM ids;
-    INSERT INTO trueup.written_meanwhile SELECT w FROM ids;
     INSERT INTO trueup.unconfirmed SELECT w, now() FROM ids;
     INSERT INTO trueup.inbox SELECT w, n, 'request', true FROM ids;
     INSERT INTO trueup.queue (workspace_id, priority, queued_at, wakeups) SELECT w, 30, now(), 0 FROM ids;

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tables import adoption
 from tables.database import Database
 
@@ -79,12 +79,10 @@ def read_file(path: Path, wanted: Wanted) -> Sheet:
         raise TrueupError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Split it, or use --query.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise TrueupError(f"{path} is a workbook or an archive. Save it as CSV.")
-    readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
-    # Valid UTF-8 always wins. The library ranks by how much a reading looks like prose, and ids are not prose.
-    text = next((each for each in readings if "utf_8" in each.could_be_from_charset), readings.best())
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None:
         raise TrueupError(f"{path} is not text. Save it as CSV in UTF-8.")
-    return parse_csv(str(text), wanted, str(path))
+    return parse_csv(text, wanted, str(path))
 
 
 def parse_csv(text: str, wanted: Wanted, source: str = "the file") -> Sheet:

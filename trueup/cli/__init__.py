@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.cli import adopt, changes, doctor, explain, install, local, plans, policy, services, status, sync
 from trueup.cli.common import FAILED, print_json, printable, wants_json
 

@@ -127,7 +127,7 @@ async def import_(
     wanted = Wanted(("workspace_id", "customer_id"), ("plan", "synced_at", "seats", *prices.COLUMNS), dict(titles))
     sheet = await _read(db, file, query, wanted)
     times = TimeReader((row.get("synced_at", "") for _, row in sheet.rows), zone or ZoneInfo("UTC"), date_order)
-    async with adoption.importing(db) as transaction:
+    async with db.transaction() as transaction:
         catalogue, now = await plans.required(transaction), await installation.now(transaction)
         with progress() as bar:
             checking = bar.add_task("Checking", total=len(sheet.rows))

@@ -10,7 +10,8 @@ import orjson
 from tables import feed
 from tables.database import Database
 from tables.feed import Change
-from trueup.cli.common import json_option, json_text, say, stamp, tell, with_database
+from trueup.cli.common import json_option, json_text, say, tell, with_database
+from trueup.diagnosis.times import stamp
 
 _POLL_SECONDS = 0.5
 

@@ -6,7 +6,7 @@ import functools
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import click
@@ -14,11 +14,12 @@ import orjson
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from billing.errors import TrueupError
 from billing.ids import is_name
-from billing.settings import load_settings
+from runtime.errors import TrueupError
+from runtime.settings import load_settings
 from tables import installation
 from tables.database import Database
+from trueup.diagnosis.times import stamp
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -141,26 +142,3 @@ def _cell(value: object) -> str:
 
 def progress() -> Progress:
     return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
-
-
-def span(seconds: float) -> str:
-    whole = round(abs(seconds))
-    if whole < 120:
-        return f"{whole} s"
-    hours, minutes = divmod(round(whole / 60), 60)
-    if hours >= 120:
-        return f"{hours // 24} days"
-    return " ".join(part for part in (f"{hours} h" if hours else "", f"{minutes} min" if minutes else "") if part)
-
-
-def stamp(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def ending(end: datetime | None, now: datetime) -> str:
-    return f"until {moment(end, now)}" if end else "with no end"
-
-
-def moment(time: datetime, now: datetime) -> str:
-    ahead = (time - now).total_seconds()
-    return f"{stamp(time)} ({f'in {span(ahead)}' if ahead > 0 else f'{span(ahead)} ago'})"

@@ -16,7 +16,7 @@ def doctor(as_json: bool) -> None:
 
     Exits with 3 on a fault.
     """
-    from trueup.checks import examine
+    from trueup.diagnosis.checks import examine
 
     checks = asyncio.run(examine())
     healthy = all(check.result != "failed" for check in checks)

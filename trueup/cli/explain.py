@@ -1,57 +1,29 @@
 """`explain`: why one workspace has the plan that it has."""
 
-import asyncio
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import astuple
 from datetime import UTC, datetime
 
 import click
 
 from billing.catalogue import describe
-from billing.errors import ERROR_ADVICE, TrueupError
-from billing.expected import Expected
-from billing.settings import load_settings
 from billing.subscriptions import Stored
-from tables import account, explanation, operators, plans
+from runtime.errors import ERROR_ADVICE
 from tables.database import Database
-from tables.explanation import Derived, Details, Explanation, Standing
-from tables.operators import Identity
-from trueup.cli import reasons
+from tables.explanation import Details, Explanation, Standing
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
     heading,
     json_option,
-    moment,
     print_json,
     print_table,
     say,
-    stamp,
     with_database,
     workspace_id,
 )
-
-_BAD_REASONS = ("stale", "unknown_price")
-
-
-@dataclass(frozen=True)
-class _Unread:
-    error: str
-    error_kind: str
-    request_id: str | None
-
-
-@dataclass(frozen=True)
-class _Read(Derived):
-    """What Stripe says now, and the plan that it gives."""
-
-    subscriptions: list[Stored]
-    request_id: str | None
-
-
-@dataclass(frozen=True)
-class _Compared(_Read):
-    agrees: bool
-    same_plan: bool
+from trueup.diagnosis import reasons
+from trueup.diagnosis.times import moment, stamp
+from trueup.diagnosis.workspace import Compared, Diagnosis, Read, Unread, diagnose
 
 
 @click.command()
@@ -65,65 +37,21 @@ async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
     Exits with 3 if the plan has lapsed, the workspace is stuck, its price is unknown, the customer has no workspace,
     or --live finds a difference.
     """
-    who, at_stripe = await operators.identify(db, any_id), None
-    if live and (who.customer_id or (not who.workspace_id and any_id.startswith(("cus_", "sub_")))):
-        customer, at_stripe = await _read_stripe(db, who.customer_id, any_id)
-        who = Identity(who.workspace_id or (await operators.identify(db, customer)).workspace_id, customer)
-    if who == Identity():
-        advice = "" if live else ", or add --live to look a customer or subscription up at Stripe"
-        raise TrueupError(
-            f"trueup knows no workspace, customer or subscription {any_id!r}. A workspace that was never linked has "
-            f"the free plan. Check the id{advice}."
-        )
-    report = await explanation.explain(db, who)
-    values = reasons.values(report, await plans.required(db)) if report.standing else []
-    e, details = report.entitlement, report.details
-    if isinstance(at_stripe, _Read) and e and details:
-        agrees, same_plan = at_stripe.subscriptions == details.subscriptions, at_stripe.plan == e.synced_plan
-        at_stripe = _Compared(**vars(at_stripe), agrees=agrees, same_plan=same_plan)
+    report = await diagnose(db, any_id, live=live)
     if as_json:
-        words = {"why": reasons.why(report), "values": values, "next_change": reasons.next_change(report)}
-        print_json(asdict(report) | words | {"live": at_stripe})
+        print_json(report)
     else:
-        _print(report, values, at_stripe)
-    troubled = not (e and details) or details.stuck or e.reason in _BAD_REASONS
-    confirmed = isinstance(at_stripe, _Compared) and at_stripe.agrees
-    return FOUND_A_PROBLEM * bool(troubled or (at_stripe and not confirmed))
+        _print(report)
+    return FOUND_A_PROBLEM * report.needs_attention
 
 
-async def _read_stripe(db: Database, customer: str | None, stripe_id: str) -> tuple[str, _Read | _Unread]:
-    """A failed read is part of the answer: the rest of it matters most when Stripe is away."""
-    from billing.reader import ReadError, StripeReader
-
-    settings = load_settings()
-    settings.require("api_key")
-    await account.require_mode(db, bool(settings.livemode), remember=False)
-
-    async def pay() -> None:
-        await asyncio.sleep(await account.book_read(db, None))
-
-    async with StripeReader(settings) as reader:
-        if not customer and stripe_id.startswith("sub_"):
-            await pay()
-            customer = await reader.owner_of(stripe_id)
-        customer = customer or stripe_id
-        expected = await account.expected(db, customer) or Expected()
-        try:
-            await pay()
-            reading = await reader.read_customer(customer, expected, pay)
-        except ReadError as error:
-            return customer, _Unread(str(error), error.kind, error.request_id)
-    derived = await explanation.derive(db, reading.subscriptions)
-    return customer, _Read(**vars(derived), subscriptions=reading.subscriptions, request_id=reading.request_id)
-
-
-def _print(report: Explanation, values: list[reasons.Value], live: _Read | _Unread | None) -> None:
-    e, details = report.standing, report.details
+def _print(report: Diagnosis) -> None:
+    e, details = report.entitlement, report.details
     if e:
         say(f"Workspace {e.workspace_id} is on {e.effective_plan} ({e.reason}).", bold=True)
     else:
         say(f"Customer {report.customer_id} has no workspace.", bold=True)
-    say(reasons.why(report))
+    say(report.why)
     if report.double_payer:
         say(
             f"! Its customer pays more than once: {report.double_payer}. Was one meant for another workspace?",
@@ -133,7 +61,7 @@ def _print(report: Explanation, values: list[reasons.Value], live: _Read | _Unre
         say()
         print_table(_facts(report, e, details))
         for title, rows in (
-            ("Values", list(_value_rows(values))),
+            ("Values", list(_value_rows(report.values))),
             ("Usage", _usage(report)),
             ("Grants, trials and adjustments", _acts(report)),
         ):
@@ -142,8 +70,8 @@ def _print(report: Explanation, values: list[reasons.Value], live: _Read | _Unre
                 print_table(rows)
         if details.subscriptions is not None:
             _print_subscriptions(f"What Stripe last said (request {details.request_id})", details.subscriptions)
-    if live:
-        _print_live(live)
+    if report.live:
+        _print_live(report.live)
     for title, recent in (("Recent changes", report.changes), ("Recent events", report.events)):
         if recent:
             heading(title)
@@ -182,7 +110,7 @@ def _acts(report: Explanation) -> list[tuple[str, str]]:
     return [(what, reasons.act(act, report.now)) for what, act in (*rows, *adjusted)]
 
 
-def _facts(report: Explanation, e: Standing, d: Details) -> Iterator[tuple[str, object]]:
+def _facts(report: Diagnosis, e: Standing, d: Details) -> Iterator[tuple[str, object]]:
     now = report.now
     yield "Customer", e.customer_id
     if e.period_start and e.period_end:
@@ -190,7 +118,7 @@ def _facts(report: Explanation, e: Standing, d: Details) -> Iterator[tuple[str, 
     for title, time in (("Trial ends", e.trial_end), ("Grace ends", e.grace_until), ("Cancels", e.cancel_at)):
         if time:
             yield title, moment(time, now)
-    yield "Next change", reasons.next_change(report) or "none, by time alone"
+    yield "Next change", report.next_change or "none, by time alone"
     yield "Last good sync", moment(e.synced_at, now) if e.synced_at else "never"
     if d.plan and e.fresh_until:
         extended = f"; extended for all: {report.extension_reason}" if report.extension_reason else ""
@@ -210,14 +138,14 @@ def _facts(report: Explanation, e: Standing, d: Details) -> Iterator[tuple[str, 
             yield "", ERROR_ADVICE[d.error_kind]
 
 
-def _print_live(live: _Read | _Unread) -> None:
-    if isinstance(live, _Unread):
+def _print_live(live: Read | Unread) -> None:
+    if isinstance(live, Unread):
         heading("Stripe could not be read now")
         say(f"  {live.error} (request {live.request_id or 'not answered'})", fg="red")
         say(f"  {ERROR_ADVICE[live.error_kind]}")
         return
     _print_subscriptions(f"What Stripe says now (request {live.request_id})", live.subscriptions)
-    if not isinstance(live, _Compared):
+    if not isinstance(live, Compared):
         say(f"  Once linked, that gives {live.plan} ({live.reason}).")
     elif live.agrees:
         say("  That is what trueup has stored.", fg="green")

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from billing.catalogue_file import read_catalogue
-from billing.errors import TrueupError
-from billing.settings import load_settings
+from runtime.errors import TrueupError
+from runtime.settings import load_settings
 from tables import access, account
 from tables import migrate as migration
 from tables import uninstall as removal
@@ -25,7 +25,7 @@ _CONTENTS = {
 @click.option("--dry-run", is_flag=True, help="Print the SQL that is still to be applied, and apply nothing.")
 @patience_option(migration.PATIENCE_SECONDS)
 def migrate(dry_run: bool, patience: float) -> None:
-    """Create or upgrade the schema. Safe to repeat, to run twice at once, and to run under traffic."""
+    """Create or upgrade the schema. Stop the workers first; the application can keep running. Safe to repeat."""
 
     async def run() -> None:
         async with Database(load_settings()) as db:
@@ -87,9 +87,9 @@ async def revoke(db: Database, profile: str, role: str) -> None:
 @click.command()
 def topic() -> None:
     """Create the Kafka topics, for when the services' own user may not."""
+    from runtime.logs import configure_logs
     from streams.changes import CONFIG
     from streams.topic import ensure_topic
-    from trueup.logs import configure_logs
 
     settings = load_settings()
     configure_logs(settings)

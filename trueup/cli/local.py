@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from billing.settings import load_settings
+from runtime.settings import load_settings
 from trueup.cli.services import run_service
 
 _kafka_option = click.option("--kafka", is_flag=True, help="Carry wake-ups through a real Apache Kafka.")

@@ -8,16 +8,14 @@ import click
 
 from billing.catalogue import describe, parse_duration
 from billing.catalogue_file import parse_value
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from tables import installation, operators, reports
 from tables.database import Database
 from tables.reports import Entitlement, EntitlementDetails
 from trueup.cli.common import (
     confirm,
     current_database,
-    ending,
     json_option,
-    moment,
     print_json,
     say,
     tell,
@@ -25,6 +23,7 @@ from trueup.cli.common import (
     workspace_id,
     yes_option,
 )
+from trueup.diagnosis.times import ending, moment
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
 _LONGEST_EXTENSION = timedelta(days=30)

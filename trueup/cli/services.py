@@ -6,7 +6,7 @@ from typing import Any
 import click
 import uvloop
 
-from billing.settings import load_settings
+from runtime.settings import load_settings
 
 
 def run_service(service: Coroutine[Any, Any, None]) -> None:
@@ -15,7 +15,7 @@ def run_service(service: Coroutine[Any, Any, None]) -> None:
 
 
 def _serve(*, gateway: bool, worker: bool) -> None:
-    from trueup.logs import configure_logs
+    from runtime.logs import configure_logs
     from trueup.service import serve
 
     settings = load_settings()

@@ -1,12 +1,12 @@
 """The whole installation at a glance: `status` and `stuck`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 
 import click
 
-from billing.errors import ERROR_ADVICE, UNKNOWN_PRICE_ADVICE
-from tables import account, installation, reports
+from runtime.errors import ERROR_ADVICE
+from tables import account, reports
 from tables.database import Database
 from tables.reports import Status
 from trueup.cli.common import (
@@ -14,18 +14,15 @@ from trueup.cli.common import (
     SHOWN,
     heading,
     json_option,
-    moment,
     print_json,
     print_table,
     say,
     say_rest,
-    span,
     with_database,
 )
+from trueup.diagnosis.installation import health
+from trueup.diagnosis.times import span
 
-_STALLED_SECONDS = 300
-_BEHIND_SECONDS = 10
-_FEED_STAGES = {"live": ("single changes", 60), "bulk": ("mass and timed changes", 1800), "topic": ("the topic", 60)}
 _LANES = {
     "urgent": "Changes and requests waiting",
     "link": "New links waiting",
@@ -39,11 +36,10 @@ _LANES = {
 @with_database
 async def status(db: Database, as_json: bool) -> int:
     """Say whether anyone who paid is about to lose their plan. Exits with 3 if something needs attention."""
-    await installation.require_catalogue(db)
-    report = await reports.status(db)
-    problems, notices = list(_problems(report)), list(_notices(report))
+    report = await health(db)
+    problems, notices = report.problems, report.notices
     if as_json:
-        print_json(asdict(report) | {"problems": problems, "notices": notices})
+        print_json(report)
         return FOUND_A_PROBLEM * bool(problems)
 
     for problem in problems:
@@ -77,44 +73,6 @@ async def status(db: Database, as_json: bool) -> int:
             print_table(listed[:SHOWN], header)
             say_rest(len(listed))
     return FOUND_A_PROBLEM * bool(problems)
-
-
-def _problems(report: Status) -> Iterator[str]:
-    f = report.figures
-    if f["lapsed_workspaces"]:
-        yield f"Paid workspaces that have lapsed: {f['lapsed_workspaces']:,}. `trueup extend` restores them for a time."
-    if f["next_lapse_seconds"] < f["freshness_seconds"] * 2 / 3:
-        yield f"A paid plan lapses in {span(f['next_lapse_seconds'])} unless it is synced."
-    if not f["workers_alive"]:
-        yield "No worker is alive. Start `trueup worker` or `trueup run`."
-    for kind in filter(f["stripe_outage"].get, f["stripe_outage"]):
-        yield f"Reads are stopped since {moment(report.outage_since or report.now, report.now)}. {ERROR_ADVICE[kind]}"
-    if (waited := f["oldest_unfinished_seconds"]["urgent"]) > _STALLED_SECONDS:
-        yield f"A webhook or request has waited {span(waited)} for its sync."
-    if (clears_in := f["backlog_clears_in_seconds"]["urgent"]) > _STALLED_SECONDS:
-        yield f"Changes and requests need {span(clears_in)} to clear. Raise TRUEUP_STRIPE_RATE if Stripe allows it."
-    for stage, (what, allowed) in _FEED_STAGES.items():
-        if (delay := f["feed_delay_seconds"][stage]) > allowed:
-            yield f"The feed is {span(delay)} behind with {what}. The workers' logs say why."
-    if f["stuck_workspaces"]:
-        yield f"Stuck workspaces: {f['stuck_workspaces']:,}. `trueup stuck` says why."
-    if prices := report.unknown_prices:
-        yield f"Prices in no plan: {', '.join(prices[:SHOWN])}. {UNKNOWN_PRICE_ADVICE}"
-    if f["unlinked_payers"]:
-        yield f"Payers linked to no workspace: {f['unlinked_payers']:,}. Link each with trueup.link_customer."
-    yield from map(str, report.broken_guards)
-
-
-def _notices(report: Status) -> Iterator[str]:
-    """Each may be meant, or pass by itself, and nobody could acknowledge it. So they leave the exit status alone."""
-    f = report.figures
-    if (clears_in := max(f["backlog_clears_in_seconds"].values())) > _BEHIND_SECONDS:
-        waiting = sum(f["backlog_workspaces"].values())
-        yield f"Workspaces waiting for a sync: {waiting:,}, clear in about {span(clears_in)}."
-    if hidden := report.hidden_purchases:
-        yield f"Overrides that hide a higher purchase: {len(hidden):,}. `trueup grant-plan` would not."
-    if doubles := report.double_payers:
-        yield f"Customers with several subscriptions that each give a plan: {len(doubles):,}. The highest counts."
 
 
 def _customers(report: Status) -> Iterator[tuple[str, str]]:

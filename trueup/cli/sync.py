@@ -7,7 +7,7 @@ from datetime import datetime
 
 import click
 
-from billing.errors import ERROR_ADVICE, TrueupError
+from runtime.errors import ERROR_ADVICE, TrueupError
 from tables import installation, operators
 from tables.database import Database
 from trueup.cli.common import (

@@ -9,7 +9,7 @@ import asyncpg
 import click
 
 from billing.catalogue_file import parse_catalogue
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 from trueup.local.service import Service
 from trueup.local.stack import Servers, install_example, sandbox_settings
 from trueup.sandbox import Sandbox

@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator
 import click
 
 from billing.catalogue import Catalogue
-from billing.errors import TrueupError
-from billing.settings import Settings, load_settings
+from runtime.errors import TrueupError
+from runtime.logs import configure_logs
+from runtime.settings import Settings, load_settings
 from streams.gateway import PATH
 from tables import installation, migrate, plans
 from tables.database import Database
 from trueup.local.server import write_private
 from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
-from trueup.logs import configure_logs
 from trueup.sandbox import Sandbox
 from trueup.sandbox.traffic import run_traffic
 from trueup.service import serve, stop_on_signals

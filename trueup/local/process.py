@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from billing.errors import TrueupError
+from runtime.errors import TrueupError
 
 Command = Sequence[str | os.PathLike[str]]
+Launch = Callable[..., subprocess.Popen[bytes]]
 
 _POLL_SECONDS = 0.02
 _TAIL_BYTES = 4000
@@ -46,7 +47,7 @@ class Child:
 
     It has a process group of its own, so Ctrl-C reaches only the parent, which can then stop its children in order.
     Output is appended to `log`, or shared with the parent if there is none. `env` replaces the environment.
-    `user` is a user id and a group id, for a parent that is root.
+    `user` is a user id and a group id, for a parent that is root. `launch` stands in for `subprocess.Popen`.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Child:
         pass_fds: Sequence[int] = (),
         stop_signal: signal.Signals = signal.SIGTERM,
         stop_timeout: int = 20,
+        launch: Launch = subprocess.Popen,
     ) -> None:
         self.name = name
         self.log = log
@@ -79,7 +81,7 @@ class Child:
                 process_group=0,
             )
             try:
-                self._process = subprocess.Popen(
+                self._process = launch(
                     command,
                     stdin=subprocess.DEVNULL,
                     stdout=output,

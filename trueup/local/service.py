@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streams.gateway import PATH
 from trueup.local.ports import HOST, free_port
-from trueup.local.process import Child
+from trueup.local.process import Child, Launch
 
 _START_SECONDS = 60
 _OURS = ("DATABASE_URL", "STRIPE_", "KAFKA_", "TRUEUP_")
@@ -27,11 +28,20 @@ def environment(settings: Mapping[str, object]) -> dict[str, str]:
 class Service(Child):
     """`trueup ROLE`, on free ports unless the settings give some. `python` chooses the installation."""
 
-    def __init__(self, role: str, settings: Mapping[str, object], log: Path, python: Path | None = None) -> None:
+    def __init__(
+        self,
+        role: str,
+        settings: Mapping[str, object],
+        log: Path,
+        python: Path | None = None,
+        launch: Launch = subprocess.Popen,
+    ) -> None:
         env = environment({"TRUEUP_PORT": free_port(), "TRUEUP_ADMIN_PORT": free_port(), **settings})
         self.webhook_url = f"http://{HOST}:{env['TRUEUP_PORT']}{PATH}"
         self.admin_url = f"http://{HOST}:{env['TRUEUP_ADMIN_PORT']}"
-        super().__init__(f"trueup {role}", [python or sys.executable, "-P", "-m", "trueup", role], log=log, env=env)
+        super().__init__(
+            f"trueup {role}", [python or sys.executable, "-P", "-m", "trueup", role], log=log, env=env, launch=launch
+        )
 
     async def get(self, path: str) -> tuple[int, str]:
         """Status and body from the admin port; status 0 if nothing answers."""

@@ -12,7 +12,7 @@ import click
 
 from billing.catalogue import Catalogue
 from billing.catalogue_file import parse_catalogue
-from billing.settings import Settings
+from runtime.settings import Settings
 from tables import migrate, plans
 from tables.database import Database
 from trueup.local.kafka import Kafka

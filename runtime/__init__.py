@@ -1,0 +1,1 @@
+"""What every process has, whatever its job: settings, logs, metrics, errors and batching."""

@@ -1,0 +1,70 @@
+-- Replacing the catalogue. It is one commit, which waits for no workspace and makes nobody wait.
+--
+-- Each row notes the version of the catalogue that its plan was derived under. A read of a row that is behind derives
+-- the plan again, and a job rewrites those rows, with their history.
+
+CREATE OR REPLACE FUNCTION trueup.catalogue_version() RETURNS integer
+LANGUAGE sql STABLE RETURN (SELECT catalogue_version FROM trueup.config);
+ALTER TABLE trueup.workspaces ALTER catalogue_version SET DEFAULT trueup.catalogue_version();
+
+-- Takes the catalogue as one JSON value, in the shape of billing/catalogue.py. Lengths of time are in seconds: an
+-- interval of days would gain or lose an hour when a reader's clocks change. A change of values alone changes no row's
+-- plan, and so needs no new version.
+CREATE OR REPLACE FUNCTION trueup.store_catalogue(catalogue jsonb, changes_plans boolean) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM trueup.plans;
+    DELETE FROM trueup.addons;
+    DELETE FROM trueup.quotas;
+    INSERT INTO trueup.plans
+    SELECT p.* FROM jsonb_array_elements(catalogue -> 'plans') WITH ORDINALITY AS listed (plan, place),
+        jsonb_populate_record(
+            NULL::trueup.plans, plan || jsonb_build_object('rank', place - 1, 'states', plan -> 'when')
+        ) AS p;
+    INSERT INTO trueup.addons
+    SELECT a.* FROM jsonb_array_elements(catalogue -> 'addons') WITH ORDINALITY AS listed (addon, place),
+        jsonb_populate_record(NULL::trueup.addons, addon || jsonb_build_object('rank', place - 1)) AS a;
+    INSERT INTO trueup.quotas
+    SELECT q.* FROM jsonb_each(catalogue -> 'quotas'),
+        jsonb_populate_record(NULL::trueup.quotas, value || jsonb_build_object('name', key)) AS q;
+    UPDATE trueup.config SET
+        catalogue_version = catalogue_version + changes_plans::integer,
+        base_plan = catalogue #>> '{plans,0,name}',
+        freshness = make_interval(secs => (catalogue -> 'freshness')::bigint),
+        ignored = ARRAY(SELECT jsonb_array_elements_text(catalogue -> 'ignored'));
+$$;
+
+-- An override that stayed would come back with its plan's name.
+CREATE OR REPLACE FUNCTION trueup.end_dropped_overrides() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    g trueup.grants;
+BEGIN
+    FOR g IN DELETE FROM trueup.grants WHERE is_override AND plan NOT IN (SELECT name FROM trueup.plans) RETURNING * LOOP
+        PERFORM trueup.record_change(
+            w, g.plan, (trueup.entitlement(g.workspace_id)).effective_plan, 'override_ended', note => 'the plan was dropped'
+        ) FROM trueup.workspaces AS w WHERE workspace_id = g.workspace_id AND coalesce(g.until, 'infinity') > now();
+    END LOOP;
+END $$;
+
+-- Rewrites rows that are behind the catalogue, which the caller holds. Readers see no change, so nothing is announced.
+CREATE OR REPLACE FUNCTION trueup.rederive(behind trueup.workspaces[]) RETURNS trueup.workspaces[] LANGUAGE plpgsql AS $$
+DECLARE
+    derived trueup.workspaces[] := ARRAY(SELECT trueup.with_derived_plan(w) FROM unnest(behind) AS w);
+BEGIN
+    PERFORM trueup.save_rows(derived);
+    INSERT INTO trueup.history (workspace_id, customer_id, old_plan, new_plan, direction, cause)
+    SELECT workspace_id, w.customer_id, c.old_plan, c.new_plan, c.direction, 'catalogue'
+    FROM unnest(behind) AS was JOIN unnest(derived) AS w USING (workspace_id), trueup.change(was.plan, w.plan) AS c
+    WHERE c.new_plan <> c.old_plan;
+    RETURN derived;
+END $$;
+
+-- Rewrites a batch of those that nobody holds, and returns whether there were any. One caller works at a time, so that
+-- it takes at most one of the server's cores.
+CREATE OR REPLACE FUNCTION trueup.rederive_some() RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN pg_try_advisory_xact_lock(hashtextextended('trueup rederive', 0)) AND '{}' <> trueup.rederive(ARRAY(
+        SELECT w FROM trueup.workspaces AS w WHERE catalogue_version < (SELECT catalogue_version FROM trueup.config)
+        ORDER BY catalogue_version LIMIT 200 FOR NO KEY UPDATE SKIP LOCKED
+    ));
+END $$;

@@ -1,0 +1,119 @@
+-- Trials, grants and adjustments. docs/sql.md describes each function.
+--
+-- Sequential scans are off, because one statement may fill the tables that its first calls found empty.
+
+CREATE OR REPLACE FUNCTION trueup.start_trial(workspace_id text, plan text) RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    workspace text COLLATE "default" := workspace_id;
+    wanted text COLLATE "default" := plan;
+    was text := trueup.enrol(workspace);
+    ends timestamptz;
+BEGIN
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, at, until, reason)
+    SELECT workspace, name, true, trueup.clock(), trueup.clock() + trial, 'a trial' FROM trueup.plans
+    WHERE name = wanted AND trial IS NOT NULL
+    ON CONFLICT DO NOTHING
+    RETURNING until INTO ends;
+    IF FOUND THEN
+        PERFORM trueup.record_act(workspace, was, 'trial', wanted, ends);
+        RETURN ends;
+    END IF;
+    SELECT until INTO ends FROM trueup.grants AS g WHERE (g.workspace_id, g.plan) = (workspace, wanted) AND is_trial;
+    IF NOT FOUND THEN
+        PERFORM trueup.check_plan(wanted);
+        RAISE EXCEPTION 'plan % offers no trial', quote_literal(wanted)
+            USING ERRCODE = 'invalid_parameter_value', HINT = 'Give it one in the catalogue, such as trial = "14d".';
+    END IF;
+    RETURN ends;
+END $$;
+
+-- Returns the workspace's plan now, which may be a higher one. It replaces a grant of that plan with the same end, and
+-- any that it makes needless.
+CREATE OR REPLACE FUNCTION trueup.grant_plan(
+    workspace_id text, plan text, reason text, until timestamptz DEFAULT NULL, seats bigint DEFAULT NULL
+) RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    workspace text COLLATE "default" := workspace_id;
+    was text := trueup.enrol(workspace);
+    ends timestamptz := nullif(until, 'infinity');
+BEGIN
+    PERFORM trueup.check_plan(plan), trueup.check_seats(plan, seats), trueup.check_reason(reason), trueup.check_end(until);
+    DELETE FROM trueup.grants AS g
+    WHERE (g.workspace_id, g.plan) = (workspace, grant_plan.plan) AND NOT is_trial AND NOT is_override
+        AND (g.until IS NOT DISTINCT FROM ends OR g.until <= trueup.clock()
+            OR (g.until < coalesce(ends, 'infinity') AND (g.seats > grant_plan.seats) IS NOT TRUE));
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, layer, seats, until, reason)
+    VALUES (workspace, plan, false, nextval('trueup.layers'), seats, ends, reason);
+    RETURN trueup.record_act(workspace_id, was, 'grant', plan || ': ' || reason, until);
+END $$;
+
+-- Returns whether there was such a grant. A trial is the application's, and stays.
+CREATE OR REPLACE FUNCTION trueup.revoke_plan(workspace_id text, plan text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    workspace text COLLATE "default" := workspace_id;
+    granted text COLLATE "default" := plan;
+    was text := (trueup.entitlement(workspace)).effective_plan;
+BEGIN
+    DELETE FROM trueup.grants AS g WHERE (g.workspace_id, g.plan) = (workspace, granted) AND NOT is_trial AND NOT is_override;
+    IF NOT FOUND THEN
+        PERFORM trueup.check_plan(granted);
+        RETURN false;
+    END IF;
+    PERFORM trueup.record_act(workspace, was, 'revoke', granted, NULL);
+    RETURN true;
+END $$;
+
+-- Returns how many values it replaced. Each takes the place of the adjustments of its name that it would hide to their end.
+CREATE OR REPLACE FUNCTION trueup.adjust(
+    workspace_id text, replacements jsonb, reason text, until timestamptz DEFAULT NULL, only_on text DEFAULT NULL
+) RETURNS integer LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    workspace text COLLATE "default" := workspace_id;
+    was text := trueup.enrol(workspace);
+    ends timestamptz := nullif(until, 'infinity');
+    replaced integer;
+BEGIN
+    IF jsonb_typeof(replacements) IS DISTINCT FROM 'object' OR replacements = '{}' OR length(replacements::text) > 65536 THEN
+        RAISE EXCEPTION 'the replacements must be a JSON object with some names, of up to 65,536 characters'
+            USING ERRCODE = 'invalid_parameter_value', HINT = 'Write them like {"members": 400, "sso": true}.';
+    END IF;
+    PERFORM trueup.check_reason(reason), trueup.check_end(until);
+    PERFORM trueup.check_plan(only_on) WHERE only_on IS NOT NULL;
+    DELETE FROM trueup.adjustments AS a
+    WHERE a.workspace_id = workspace AND replacements ? a.name AND trueup.is_outlasted(a.until, ends)
+        AND (adjust.only_on IS NULL OR a.only_on = adjust.only_on);
+    INSERT INTO trueup.adjustments (workspace_id, name, layer, kind, value, per_seat, only_on, until, reason)
+    SELECT workspace, given.key, nextval('trueup.layers'), v.kind, v.value, v.per_seat, only_on, ends, reason
+    FROM jsonb_each(replacements) AS given, trueup.read_value(given.key, given.value) AS v;
+    GET DIAGNOSTICS replaced = ROW_COUNT;
+    PERFORM trueup.record_act(workspace_id, was, 'adjust', concat(replacements, ' on ' || only_on, ': ', reason), until);
+    RETURN replaced;
+END $$;
+
+-- Removes the adjustments of one name, or all of the workspace's, and returns how many names there were.
+CREATE OR REPLACE FUNCTION trueup.unadjust(workspace_id text, name text DEFAULT NULL) RETURNS integer
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    workspace text COLLATE "default" := workspace_id;
+    removed text[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM trueup.adjustments AS a
+        WHERE a.workspace_id = workspace AND coalesce(a.name = unadjust.name, true) RETURNING a.name
+    )
+    SELECT array_agg(DISTINCT gone.name ORDER BY gone.name) INTO removed FROM gone;
+    IF removed IS NULL THEN
+        RETURN 0;
+    END IF;
+    PERFORM trueup.record_act(
+        workspace, (trueup.entitlement(workspace)).effective_plan, 'unadjust', array_to_string(removed, ', '), NULL
+    );
+    RETURN cardinality(removed);
+END $$;

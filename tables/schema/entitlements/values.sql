@@ -1,0 +1,104 @@
+-- What one source comes to. In limits and allowances, null is unlimited.
+
+-- `had`, with each number of `more` added so many times.
+CREATE OR REPLACE FUNCTION trueup.plus(had jsonb, more jsonb, times numeric) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    name text;
+    total numeric;
+BEGIN
+    FOREACH name IN ARRAY trueup.names_in(more) LOOP
+        total := (had ->> name)::numeric + (more ->> name)::numeric * times;
+        had := had || jsonb_build_object(name, CASE WHEN total > {{MOST}} THEN {{MOST}} ELSE total END);
+    END LOOP;
+    RETURN had;
+END $$;
+
+-- An allowance that replaces another keeps that one's window, unless it names its own.
+CREATE OR REPLACE FUNCTION trueup.in_place_of(had jsonb, allowance jsonb) RETURNS jsonb LANGUAGE sql STABLE
+RETURN allowance || jsonb_build_object('resets', coalesce(allowance ->> 'resets', had ->> 'resets'));
+
+-- The plan's values, then `when`, then seats.
+CREATE OR REPLACE FUNCTION trueup.with_plan(INOUT s trueup.source, p trueup.plans) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    states text[] := s.states;
+    state text;
+    name text;
+    allowance jsonb;
+BEGIN
+    s.rank := p.rank;
+    s.states := '{}';
+    s.features_by_state := '{}';
+    FOREACH state IN ARRAY states LOOP
+        CONTINUE WHEN (p.states ? state) IS NOT TRUE;
+        s.states := s.states || state;
+        s.features_by_state := s.features_by_state || (p.states -> state -> 'features');
+        p.limits := p.limits || (p.states -> state -> 'limits');
+        p.per_seat := p.per_seat || (p.states -> state -> 'per_seat');
+        FOR name, allowance IN SELECT * FROM jsonb_each(p.states -> state -> 'quotas') LOOP
+            p.quotas := jsonb_set(p.quotas, ARRAY[name], trueup.in_place_of(p.quotas -> name, allowance));
+        END LOOP;
+    END LOOP;
+    s.limits := CASE WHEN p.per_seat = '{}' THEN p.limits ELSE trueup.plus(p.limits, p.per_seat, coalesce(s.seats, 1)) END;
+    s.allowances := p.quotas;
+    s.features := p.features || s.features_by_state;
+    s.addons := '{}';
+    s.changes_at := s.ends;
+END $$;
+
+-- The add-ons that go with this plan, on subscriptions whose status it accepts. They end with the sync's freshness.
+-- `bought` is the row's list of items, and `addons` are the catalogue's lines for them, in its order.
+CREATE OR REPLACE FUNCTION trueup.with_addons(
+    INOUT s trueup.source, p trueup.plans, addons trueup.addons[], bought jsonb, moment timestamptz, lapse timestamptz
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    addon trueup.addons;
+    item jsonb;
+    grace_until timestamptz;
+    units numeric;
+    quota text;
+BEGIN
+    FOREACH addon IN ARRAY addons LOOP
+        units := 0;
+        FOR place IN 0..jsonb_array_length(bought) - 1 LOOP
+            item := bought -> place;
+            CONTINUE WHEN item ->> 'name' <> addon.name OR p.name <> ALL (addon.plans);
+            grace_until := to_timestamp((item ->> 'past_due_since')::float8) + p.grace;
+            IF item ->> 'status' = ANY (p.statuses) OR grace_until > moment THEN
+                units := units + (item -> 'units')::numeric;
+                s.changes_at := least(s.changes_at, grace_until, lapse);
+            END IF;
+        END LOOP;
+        CONTINUE WHEN units = 0;
+        s.addons := s.addons || jsonb_build_object(addon.name, units);
+        s.limits := trueup.plus(s.limits, addon.limits, units);
+        s.features := s.features || addon.features;
+        FOREACH quota IN ARRAY trueup.names_in(addon.quotas) LOOP
+            s.allowances[quota] := trueup.plus(s.allowances[quota], addon.quotas[quota] - 'resets', units);
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- For each name, the first of the adjustments that applies to this plan.
+CREATE OR REPLACE FUNCTION trueup.with_adjustments(INOUT s trueup.source, adjustments trueup.adjustments[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    a trueup.adjustments;
+BEGIN
+    FOREACH a IN ARRAY adjustments LOOP
+        CONTINUE WHEN a.only_on <> s.plan OR s.adjusted ? a.name;
+        IF a.kind = 'limits' AND s.limits ? a.name THEN
+            s.limits := jsonb_set(s.limits, ARRAY[a.name], a.value);
+            IF a.per_seat > 0 THEN
+                s.limits := trueup.plus(s.limits, jsonb_build_object(a.name, a.per_seat), coalesce(s.seats, 1));
+            END IF;
+        ELSIF a.kind = 'quotas' AND s.allowances ? a.name THEN
+            s.allowances := jsonb_set(s.allowances, ARRAY[a.name], trueup.in_place_of(s.allowances -> a.name, a.value));
+        ELSIF a.kind = 'features' AND s.features ? a.name THEN
+            s.features := jsonb_set(s.features, ARRAY[a.name], a.value);
+        ELSE
+            CONTINUE;
+        END IF;
+        s.adjusted := coalesce(s.adjusted, '{}') || jsonb_build_object(a.name, a.layer);
+        s.changes_at := least(s.changes_at, a.until);
+    END LOOP;
+END $$;

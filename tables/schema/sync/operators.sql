@@ -1,0 +1,54 @@
+-- What `trueup sync` does. These run with trueup's rights, so that the operator profile needs
+-- none on its tables.
+
+-- The workspace and the customer that an id stands for: as a workspace's first, then a customer's, then a
+-- subscription's. No row if it is unknown.
+CREATE OR REPLACE FUNCTION trueup.identify(id text) RETURNS TABLE (workspace_id text, customer_id text)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT w.workspace_id, found.customer_id
+    FROM (SELECT id COLLATE "default") AS given (id), LATERAL (
+        SELECT 1 AS preference, workspace_id, customer_id FROM trueup.workspaces WHERE workspace_id = given.id
+        UNION ALL SELECT 2, NULL, customer_id FROM trueup.workspaces WHERE customer_id = given.id
+        UNION ALL (SELECT 2, NULL, customer_id FROM trueup.events WHERE customer_id = given.id LIMIT 1)
+        UNION ALL SELECT 3, NULL, customer_id FROM trueup.subscription_owners WHERE subscription_id = given.id
+        UNION ALL SELECT 4, NULL, customer_id FROM trueup.unlinked_payers WHERE given.id IN (customer_id, subscription_id)
+    ) AS found
+    LEFT JOIN trueup.workspaces AS w ON w.workspace_id = found.workspace_id OR w.customer_id = found.customer_id
+    ORDER BY preference LIMIT 1
+$$;
+
+-- A page of linked workspaces, or of stuck ones.
+CREATE OR REPLACE FUNCTION trueup.linked_after(last text, only_stuck boolean, cap integer) RETURNS SETOF text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT workspace_id FROM trueup.workspaces
+    WHERE workspace_id > last COLLATE "default" AND customer_id IS NOT NULL
+        AND (failures >= trueup.stuck_after() OR NOT only_stuck)
+    ORDER BY workspace_id LIMIT cap
+$$;
+
+-- Returns a revision that each workspace's synced_revision will pass once it has been read again.
+CREATE OR REPLACE FUNCTION trueup.sync_by_hand(workspace_ids text[], urgent boolean) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    promised bigint := nextval('trueup.revisions');
+BEGIN
+    PERFORM trueup.mark_due(workspace_ids COLLATE "default", 'manual', urgent);
+    RETURN promised;
+END $$;
+
+-- Those that have not reached the promised revision, each with its error if a try that began since then has failed.
+CREATE OR REPLACE FUNCTION trueup.unsynced(workspace_ids text[], promised bigint, since timestamptz)
+RETURNS TABLE (workspace_id text, error text)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT w.workspace_id, CASE WHEN failures > 0 AND claimed_at >= since AND failed_at >= claimed_at THEN w.error END
+    FROM trueup.workspaces AS w
+    WHERE w.workspace_id = ANY (workspace_ids COLLATE "default") AND synced_revision < promised;
+END $$;
+
+CREATE OR REPLACE FUNCTION trueup.obstacles() RETURNS TABLE (outage text, has_worker boolean)
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT outage_kind, trueup.workers_alive() > 0 FROM trueup.budget
+$$;
