@@ -77,12 +77,12 @@ def _filled(*texts: str) -> str:
 DEFINITIONS = Step(
     "functions and views", _filled(SQL["mark_definitions"], *(_read(f"schema/{name}") for name in SCHEMA_FILES))
 )
-_CHECKSUM = hashlib.sha256((DEFINITIONS.sql + _read("comments.sql")).encode()).hexdigest()
+_CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
 _REFUSALS = _filled(SQL["refuse_beside_workers"], SQL["refuse_unrenewable_guards"])
 # The transactions that follow the first. Each can be repeated. Work is queued once more under the last one's locks, for
 # calls that were under way.
 _RENEW = _filled(SQL["renew_guards"])
-_CARRY_OVER = SQL["wait_out_autovacuum"] + SQL["queue_due_work"] + _read("comments.sql")
+_CARRY_OVER = SQL["queue_due_work"]
 _RETIRE = SQL["lock_for_migration"] + SQL["queue_due_work"] + SQL["drop_retired"]
 
 
@@ -156,7 +156,7 @@ async def script(db: Session) -> str:
 
 def installation_script(catalogue: Catalogue | None) -> str:
     """For an empty database. One statement, so it is all or nothing in psql and fits any driver and transaction."""
-    parts = [SQL["prepare_migrations"], _text(_steps_after(0)), _read("comments.sql"), SQL["drop_retired"]]
+    parts = [SQL["prepare_migrations"], _text(_steps_after(0)), SQL["drop_retired"]]
     if catalogue:
         # ASCII with no dollar sign, so that neither the client's encoding nor a feature's text can change the script.
         parts.append(SQL["first_catalogue"] % json.dumps(json.loads(catalogue.to_json())).replace("$", "\\u0024"))

@@ -2,6 +2,7 @@
 -- CREATE SCHEMA IF NOT EXISTS would need a right on the database even when the schema is there.
 SELECT pg_advisory_xact_lock(hashtextextended('trueup migrate', 0));
 SET LOCAL search_path = pg_catalog;
+SET LOCAL client_min_messages = warning;
 DO $$
 BEGIN
     IF current_setting('server_version_num')::integer < 150000 THEN
@@ -61,6 +62,7 @@ INSERT INTO trueup.migrations (version, name) VALUES (%d, '%s');
 DO $install$
 DECLARE
     callers_path text := current_setting('search_path');
+    callers_messages text := current_setting('client_min_messages');
 BEGIN
     IF to_regclass('trueup.config') IS NOT NULL THEN
         RAISE EXCEPTION 'trueup is already installed here' USING HINT = 'To upgrade it, run `trueup migrate`.';
@@ -68,15 +70,11 @@ BEGIN
     EXECUTE $script$
 %s
 $script$;
-    PERFORM set_config('search_path', callers_path, true);
+    PERFORM set_config('search_path', callers_path, true), set_config('client_min_messages', callers_messages, true);
 END $install$;
 
 -- name: first_catalogue
 SELECT trueup.store_catalogue($catalogue$%s$catalogue$, false);
-
--- name: wait_out_autovacuum
--- For locks that nobody queues behind. Autovacuum gives way after a second.
-SET LOCAL lock_timeout = '3s';
 
 -- name: lock_for_migration
 -- First a lock that nobody queues behind, waited for long enough that autovacuum gives way.

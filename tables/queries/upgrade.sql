@@ -129,7 +129,6 @@ BEGIN
     END LOOP;
 END $$;
 -- Then the tables, columns and types that only those used.
-SET LOCAL client_min_messages = warning;
 DROP TABLE IF EXISTS trueup.moves, trueup.written_meanwhile;
 DROP TYPE IF EXISTS trueup.wakeup;
 ALTER TABLE trueup.config DROP IF EXISTS extended_until;

@@ -143,7 +143,7 @@ async def test_any_series_of_imports_keeps_links_and_synced_rows_and_is_repeatab
         expected = {"synced": ("cus_0", "team")}
         for rows in series:
             links = [Link(line, w, f"cus_{customer}", plan) for line, (w, customer, plan) in enumerate(rows)]
-            async with adoption.importing(stack.db) as connection:
+            async with stack.db.transaction() as connection:
                 await adoption.write(
                     connection, (await adoption.judge(connection, links, True)).to_write, lambda _: None
                 )

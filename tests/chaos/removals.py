@@ -2,7 +2,7 @@
 
 import re
 
-# Each is some edits: a function or a view, the text that is the safeguard, and what replaces it.
+# Each is some edits: a function, the text that is the safeguard, and what replaces it.
 REMOVALS = {
     "token": [("finish_claims", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false")],
     "revision": [("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN")],
@@ -19,7 +19,7 @@ _COMPLETED = "SET compared_to = '',"
 CONDITIONS = {
     "began later": [("compare_step", r" AND w\.synced_at < s\.started_at", "")],
     "older claim": [("compare_step", r"w\.claimed_at < s\.started_at", "false")],
-    "read since the link": [("synced_rows", r"\(?(\w+\.)?subscriptions IS NOT NULL\)?", "true")],
+    "read since the link": [("last_sync", r"w\.subscriptions IS NOT NULL", "true")],
     "none absent": [
         ("compare_step", _SAME, "coalesce(stored.subscriptions, '{}') @> coalesce(listed.subscriptions, '{}')")
     ],
@@ -38,12 +38,7 @@ CONDITIONS = {
     "own read otherwise": [("compare_step", r"PERFORM trueup\.mark_due\(to_read[^;]+;", "")],
 }
 
-_DEFINITION = """
-    SELECT coalesce(
-        pg_get_functiondef(CASE WHEN $1 ~ '[(]' THEN to_regprocedure($1)::oid ELSE to_regproc($1) END),
-        format('CREATE OR REPLACE VIEW %s AS %s', $1, pg_get_viewdef(to_regclass(split_part($1, '(', 1))))
-    )
-"""
+_DEFINITION = "SELECT pg_get_functiondef(CASE WHEN $1 ~ '[(]' THEN to_regprocedure($1)::oid ELSE to_regproc($1) END)"
 
 
 def without(edit, definition):

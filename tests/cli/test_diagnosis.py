@@ -7,7 +7,7 @@ import pytest
 
 from tables import operators
 from tests.harness import PAYING
-from trueup import checks
+from trueup.diagnosis import checks
 from trueup.local.ports import free_port
 
 

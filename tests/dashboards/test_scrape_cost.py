@@ -20,8 +20,8 @@ async def rows_read(stack, expired):
 
 async def test_only_the_totals_read_every_workspace_and_they_are_kept_for_a_minute(stack):
     await stack.sql.execute(f"""
-        INSERT INTO trueup.workspaces (workspace_id, customer_id, plan, reason, synced_at)
-        SELECT n, 'cus_' || n, 'team', 'subscribed', now() FROM generate_series(1, {WORKSPACES}) AS n;
+        INSERT INTO trueup.workspaces (workspace_id, customer_id, plan, reason, synced_at, subscriptions)
+        SELECT n, 'cus_' || n, 'team', 'subscribed', now(), '[]' FROM generate_series(1, {WORKSPACES}) AS n;
         ANALYZE trueup.workspaces
     """)
     assert await rows_read(stack, []) == 0

@@ -23,8 +23,7 @@ def test_a_generated_page_is_in_step(path):
 async def test_the_page_of_tables_is_in_step_and_has_them_all(stack):
     page = tables_page.PATH.read_text()
     assert page == await tables_page.render(stack.sql), "run `make generate`"
-    tables = await stack.sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'trueup'")
-    assert [name for (name,) in tables if f"TABLE trueup.{name} (" not in page] == [], "add it to tables/comments.sql"
+    assert tables_page.UNDESCRIBED not in page
 
 
 async def test_the_metrics_page_has_exactly_what_a_process_serves(stack):

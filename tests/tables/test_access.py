@@ -22,7 +22,7 @@ async def test_nothing_is_public_and_every_definer_fixes_its_search_path(stack):
         "SELECT proname, prosecdef, proconfig, has_function_privilege('public', oid, 'EXECUTE') AS is_public "
         "FROM pg_proc WHERE pronamespace::regnamespace::text IN ('trueup', 'trueup_limits')"
     )
-    assert [f["proname"] for f in functions if f["is_public"]] == ["for_views"]
+    assert {f["proname"] for f in functions if f["is_public"]} == {"for_views"}
     stranger = await stack.connect((await stack.role())[1])
     await assert_denied(stranger, "SELECT trueup_limits.for_views('w', true)")
     definers = [f for f in functions if f["prosecdef"]]
@@ -51,7 +51,7 @@ async def test_the_views_are_mended_after_a_revoke_of_all_that_is_public(stack):
 WRITES = (
     "UPDATE trueup.workspaces SET plan = 'team'",
     "UPDATE trueup.plans SET limits = '{}'",
-    "UPDATE trueup.config SET extended_until = 'infinity'",
+    "UPDATE trueup.config SET freshness = '1 year'",
     "INSERT INTO trueup.inbox VALUES ('w', 1, 'x', true)",
     "DELETE FROM trueup.guards",
     "SELECT trueup.set_override('w', 'team', NULL, 'why', NULL)",

@@ -87,9 +87,6 @@ async def test_extend_does_not_wait_for_a_catalogue_that_is_being_prepared(stack
     await stack.store("late", PAYING)
     await stack.age("late", hours=80)
     preparing = await stack.connect()
-    await preparing.execute(
-        "BEGIN; CREATE TEMP TABLE stored AS SELECT trueup.catalogue(); SELECT trueup.begin_catalogue();"
-        "SELECT trueup.store_catalogue(catalogue) FROM stored; UPDATE trueup.config SET freshness = freshness"
-    )
+    await preparing.execute("BEGIN; SELECT trueup.store_catalogue(trueup.catalogue(), true)")
     assert (await stack.cli("extend", "--until", "1h", "--reason", "an outage")).code == 0
     assert await stack.plan("late") == ("team", "subscribed")

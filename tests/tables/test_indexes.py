@@ -55,13 +55,13 @@ async def test_a_build_that_was_interrupted_is_reported_and_made_again(stack):
     assert "history_by_customer was not built. Run `trueup migrate` again" in migrating.output()
     await report.execute("COMMIT")
     assert await stack.sql.fetchval(IS_VALID) is False
-    assert "unfinished: history_by_customer. Run `trueup migrate`." in (await stack.cli("doctor")).out
+    assert "`trueup migrate` did not finish. Run it again." in (await stack.cli("doctor")).out
     assert (await stack.cli("migrate")).code == 0
     assert await stack.sql.fetchval(IS_VALID)
 
 
 async def test_a_dry_run_prints_the_builds_too(stack):
-    script = "SET client_min_messages = warning;" + (await stack.cli("migrate", "--dry-run")).out
+    script = (await stack.cli("migrate", "--dry-run")).out
     await program("psql", "-v", "ON_ERROR_STOP=1", stack.url, given=script)
     assert await indexes.missing(stack.db) == []
 

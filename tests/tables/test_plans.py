@@ -131,7 +131,7 @@ async def test_while_a_catalogue_is_prepared_everything_goes_on_and_nothing_is_m
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
 
     await holder.execute("COMMIT")
-    await stack.start("worker", TRUEUP_SWEEP_SECONDS=0)
+    await stack.start("worker", TRUEUP_SWEEP_SECONDS=600)
     await stack.until(ALL_REWRITTEN)
     assert {workspace: await stack.plan(workspace) for workspace in expected} == expected
     moved = "SELECT array_agg(workspace_id ORDER BY workspace_id) FROM trueup.history WHERE cause = 'catalogue'"

@@ -54,7 +54,7 @@ async def test_the_server_runs_on_a_role_that_cannot_write_a_plan(site, workspac
         assert await role.fetchval("SELECT current_user") == "taskboard"
         for statement in (
             "UPDATE trueup.workspaces SET plan = 'team'",
-            f"INSERT INTO trueup.workspaces (workspace_id, override_plan) VALUES ('{workspace.id}', 'team')",
+            f"INSERT INTO trueup.workspaces (workspace_id, plan) VALUES ('{workspace.id}', 'team')",
             f"SELECT trueup.set_override('{workspace.id}', 'team', NULL, 'mine', NULL)",
             "UPDATE trueup.plans SET limits = '{}'",
             "UPDATE trueup.config SET base_plan = 'team'",

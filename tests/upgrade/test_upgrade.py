@@ -56,7 +56,7 @@ async def leave_work_unfinished(stack):
     old = stack.old
     stack.account.seed(150)
     with stack.account.quietly():
-        stack.account.create_subscription(stack.account.create_customer("cus_odd"), price="price_in_no_plan")
+        stack.account.create_subscription(stack.account.create_customer("cus_odd"), ["price_in_no_plan"])
         stack.account.update_subscription("sub_lapsed", quantity=2)
     stack.faults.fail(500, customer="cus_lapsed")
     worker = await stack.start("worker", python=old, TRUEUP_SCAN_SECONDS=600)
@@ -115,7 +115,9 @@ async def test_a_dump_with_every_table_filled_opens_whole_and_unfinished_work_is
             else:
                 after["grants"] = [row for row in after["grants"] if not row.startswith("(partner,")]
             assert after == {table: before[table] for table in after}
-        assert await structure(restored, "-x", "-n", "trueup") == await structure(fresh, "-x", "-n", "trueup")
+        # Sorted, since the application's views change the order of a dump.
+        upgraded, new = [sorted(await structure(each, "-x", "-n", "trueup")) for each in (restored, fresh)]
+        assert upgraded == new
     override = "SELECT plan, seats, reason, until > now() + '29 days' FROM trueup.grants WHERE is_override"
     assert tuple(await stack.sql.fetchrow(override)) == ("team", 7, "a deal", True)
     assert files <= set(map(tuple, await stack.sql.fetch(FILES))), "a table was rewritten"
@@ -157,7 +159,7 @@ async def test_rows_that_had_yet_to_follow_a_catalogue_do(released):
     assert await stack.sql.fetchval("SELECT count(*) > 0 FROM trueup.moves")
     assert (await stack.cli("migrate")).code == 0
     assert await stack.plan("payer") == ("free", "unknown_price")
-    await stack.start("worker", TRUEUP_SWEEP_SECONDS=0)
+    await stack.start("worker", TRUEUP_SWEEP_SECONDS=600)
     await stack.until("SELECT true FROM trueup.history WHERE (workspace_id, cause) = ('payer', 'catalogue')")
 
 

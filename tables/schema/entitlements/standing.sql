@@ -12,12 +12,15 @@ BEGIN
     SELECT * INTO s.needs_sync, s.lapses_at FROM trueup.without_a_sync(r.workspace_id, moment);
 END $$;
 
--- PUBLIC may execute this, as it may its namesake in public_reads.sql.
+-- PUBLIC may execute these, as it may their namesake in public_reads.sql.
+CREATE OR REPLACE FUNCTION trueup_limits.for_views(w trueup.workspaces) RETURNS timestamptz
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp RETURN (SELECT at FROM trueup.last_sync(w));
 CREATE OR REPLACE FUNCTION trueup_limits.for_views(workspace text) RETURNS trueup.standing_row
-LANGUAGE sql STABLE COST 10000 SECURITY DEFINER RETURN trueup.standing_of(workspace, statement_timestamp());
+LANGUAGE sql STABLE COST 10000 SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN trueup.standing_of(workspace, statement_timestamp());
 
 -- The row with an empty id stands for every workspace that trueup has never heard of. The runbook shows this view, so
--- its columns stay as they are.
+-- its columns stay as they are. It is sorted, so that a query for the oldest resolves only those.
 CREATE OR REPLACE VIEW trueup.standing AS
 SELECT
     true AS is_now, w.workspace_id, customer_id, effective_plan, limits, reason, synced_plan, subscription_id, status, w.synced_at,
@@ -27,6 +30,6 @@ SELECT
     needs_sync AND w.synced_at <= (SELECT unextended_line FROM trueup.freshness) AS needs_extension, lapses_at, at,
     dates -> subscription_id AS subscription_dates, quota_resets
 FROM (
-    SELECT workspace_id, plan, at FROM trueup.workspaces AS w, trueup.last_sync(w) UNION ALL SELECT '', NULL, NULL
+    SELECT workspace_id, plan, trueup_limits.for_views(w) FROM trueup.workspaces AS w UNION ALL SELECT '', NULL, NULL ORDER BY 3
 ) AS w (workspace_id, plan, synced_at),
     trueup_limits.for_views(w.workspace_id) AS s, LATERAL (SELECT (s.r).*) AS r;

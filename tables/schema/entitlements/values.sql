@@ -38,7 +38,7 @@ BEGIN
             p.quotas := jsonb_set(p.quotas, ARRAY[name], trueup.in_place_of(p.quotas -> name, allowance));
         END LOOP;
     END LOOP;
-    s.limits := CASE WHEN p.per_seat = '{}' THEN p.limits ELSE trueup.plus(p.limits, p.per_seat, coalesce(s.seats, 1)) END;
+    s.limits := CASE WHEN p.per_seat <> '{}' THEN trueup.plus(p.limits, p.per_seat, coalesce(s.seats, 1)) ELSE p.limits END;
     s.allowances := p.quotas;
     s.features := p.features || s.features_by_state;
     s.addons := '{}';
