@@ -512,6 +512,7 @@ CREATE TABLE trueup.definitions (
     only_row boolean NOT NULL DEFAULT true,
     checksum text NOT NULL,
     is_finished boolean NOT NULL DEFAULT false,
+    names text[], -- Of every function and view that trueup has defined, so that it drops no other
     CONSTRAINT definitions_has_one_row CHECK (only_row),
     PRIMARY KEY (only_row)
 );
@@ -587,7 +588,8 @@ CREATE TYPE trueup.resolved AS (
     stored_plan text,
     subscriptions jsonb,
     dates jsonb,
-    raised_by jsonb
+    raised_by jsonb, -- Where a value is the best of several sources, their places
+    synced_ids text[] -- The prices and products of synced_plan
 );
 
 -- That, and what it would lose without a sync.

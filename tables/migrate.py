@@ -74,9 +74,9 @@ def _filled(*texts: str) -> str:
     return re.sub(r"\{\{(\w+)\}\}", lambda found: _TERMS[found[1]], "\n".join(texts))
 
 
-DEFINITIONS = Step(
-    "functions and views", _filled(SQL["mark_definitions"], *(_read(f"schema/{name}") for name in SCHEMA_FILES))
-)
+_SCHEMA = _filled(*(_read(f"schema/{name}") for name in SCHEMA_FILES))
+_NAMES = re.findall(r"^CREATE OR REPLACE \w+ trueup\.(\w+)", _SCHEMA, flags=re.MULTILINE)
+DEFINITIONS = Step("functions and views", SQL["mark_definitions"] % ",".join(_NAMES) + _SCHEMA)
 _CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
 _REFUSALS = _filled(SQL["refuse_beside_workers"], SQL["refuse_unrenewable_guards"])
 # The transactions that follow the first. Each can be repeated. Work is queued once more under the last one's locks, for

@@ -6,10 +6,16 @@ ALTER TABLE trueup.workspaces ADD COLUMN catalogue_version integer DEFAULT 0;
 -- If some rows have yet to follow the last catalogue, all count as behind it.
 UPDATE trueup.config SET catalogue_version = 1 WHERE EXISTS (SELECT FROM trueup.moves);
 
-ALTER TABLE trueup.definitions ADD COLUMN is_finished boolean NOT NULL DEFAULT false;
+ALTER TABLE trueup.definitions ADD COLUMN is_finished boolean NOT NULL DEFAULT false, ADD COLUMN names text[];
+INSERT INTO trueup.definitions (checksum, names) VALUES ('', '{
+    allowance, ask, background_turn, budget_wait, catalogue_lock, choices, days_in, derived, guard_renewals, if_plain,
+    make_moves, make_next_moves, moments, moved, needed_moves, note_written, overdue, pass_on, phases, priority_of,
+    queue_last_releases_work, rederived, release, resolution, revise_moves, save_claims, standing_at, still_used, store,
+    switch_catalogue, switch_lock, synced_rows, take_read, try_lock, wakeup_for, warn
+}') ON CONFLICT (only_row) DO UPDATE SET names = excluded.names;
 
 ALTER TYPE trueup.source ADD ATTRIBUTE rank integer;
-ALTER TYPE trueup.resolved ADD ATTRIBUTE raised_by jsonb;
+ALTER TYPE trueup.resolved ADD ATTRIBUTE raised_by jsonb, ADD ATTRIBUTE synced_ids text[];
 CREATE TYPE trueup.standing_row AS (
     r trueup.resolved, quota_stops jsonb, quota_resets jsonb, needs_sync boolean, lapses_at timestamptz
 );

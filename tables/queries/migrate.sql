@@ -111,8 +111,7 @@ SET LOCAL lock_timeout = '100ms';
 SET LOCAL synchronous_commit = local;
 
 -- name: close_migration
-INSERT INTO trueup.definitions (checksum) VALUES ('%s')
-ON CONFLICT (only_row) DO UPDATE SET checksum = excluded.checksum, is_finished = false;
+UPDATE trueup.definitions SET checksum = '%s';
 SELECT trueup.mend_access(only_routine => true);
 
 -- name: unvalidated_constraints

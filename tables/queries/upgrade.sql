@@ -43,17 +43,21 @@ BEGIN
 END $$;
 
 -- name: mark_definitions
--- CREATE OR REPLACE takes these marks off. So what still has one afterwards is no longer in tables/schema/.
+-- CREATE OR REPLACE takes these marks off. So what still has one afterwards is no longer in tables/schema/. Only what has
+-- a name that trueup has used is marked: what its role creates in psql lands in this schema too.
+INSERT INTO trueup.definitions AS had (checksum, names) VALUES ('', '{%s}')
+ON CONFLICT (only_row) DO UPDATE SET is_finished = false, names = ARRAY(SELECT DISTINCT unnest(had.names || excluded.names));
 DO $$
 DECLARE
+    ours text[] := (SELECT names FROM trueup.definitions);
     mark text;
 BEGIN
     FOR mark IN
-        SELECT format('ALTER FUNCTION %s COST 0.5', oid::regprocedure) FROM pg_proc
-        WHERE pronamespace = 'trueup'::regnamespace AND prokind = 'f' AND pg_has_role(proowner, 'USAGE')
+        SELECT 'ALTER FUNCTION ' || oid::regprocedure || ' COST 0.5' FROM pg_proc
+        WHERE pronamespace = 'trueup'::regnamespace AND proname = ANY (ours)
         UNION ALL
-        SELECT format('ALTER VIEW %s SET (security_invoker = false)', oid::regclass) FROM pg_class
-        WHERE relnamespace = 'trueup'::regnamespace AND relkind = 'v' AND pg_has_role(relowner, 'USAGE')
+        SELECT 'ALTER VIEW ' || oid::regclass || ' SET (security_invoker = false)' FROM pg_class
+        WHERE relnamespace = 'trueup'::regnamespace AND relkind = 'v' AND relname = ANY (ours)
     LOOP
         EXECUTE mark;
     END LOOP;
@@ -102,10 +106,11 @@ END $$;
 DO $$
 DECLARE
     remaining text[] := ARRAY(
-        SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc WHERE pronamespace = 'trueup'::regnamespace AND procost = 0.5
+        SELECT 'DROP FUNCTION ' || oid::regprocedure FROM pg_proc, trueup.definitions
+        WHERE pronamespace = 'trueup'::regnamespace AND proname = ANY (names) AND procost = 0.5
         UNION ALL
-        SELECT format('DROP VIEW %s', oid::regclass) FROM pg_class
-        WHERE relnamespace = 'trueup'::regnamespace AND 'security_invoker=false' = ANY (reloptions)
+        SELECT 'DROP VIEW ' || oid::regclass FROM pg_class, trueup.definitions
+        WHERE relnamespace = 'trueup'::regnamespace AND relname = ANY (names) AND 'security_invoker=false' = ANY (reloptions)
     );
     tried text[];
     statement text;

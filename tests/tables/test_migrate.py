@@ -88,7 +88,9 @@ async def test_what_the_schema_folder_no_longer_defines_is_dropped_unless_the_ap
         CREATE VIEW trueup.gone AS SELECT trueup.stuck_after(1);
         CREATE FUNCTION trueup.needs_the_view() RETURNS SETOF trueup.gone LANGUAGE sql AS 'TABLE trueup.gone';
         CREATE VIEW mine AS TABLE trueup.gone;
-        UPDATE trueup.definitions SET checksum = 'of another build'
+        CREATE VIEW trueup.an_operators AS SELECT 2;
+        CREATE FUNCTION trueup.an_operators() RETURNS integer RETURN 3;
+        UPDATE trueup.definitions SET checksum = 'of another build', names = names || '{gone,needs_the_view}'
     """)
     ran = await stack.cli("migrate")
     assert (ran.code, "view public.mine depends on view trueup.gone" in ran.err) == (1, True)
@@ -99,6 +101,7 @@ async def test_what_the_schema_folder_no_longer_defines_is_dropped_unless_the_ap
     assert (await stack.cli("migrate")).code == 0
     left = "SELECT to_regprocedure('trueup.stuck_after(int)'), to_regclass('trueup.gone'), trueup.stuck_after()"
     assert tuple(await stack.sql.fetchrow(left)) == (None, None, 8)
+    assert await stack.sql.fetchval("SELECT (TABLE trueup.an_operators) * trueup.an_operators()") == 6
 
 
 def test_the_contents_list_every_file_of_the_schema():

@@ -42,9 +42,12 @@ CREATE OR REPLACE FUNCTION trueup.dates_agree(stored jsonb, said jsonb) RETURNS 
     OR regexp_replace(stored::text, '"(start|end)": [0-9]+', '', 'g') = regexp_replace(said::text, '"(start|end)": [0-9]+', '', 'g')
 ) IS NOT FALSE;
 
--- The keys of an object of the catalogue's, which have no quotes or commas. A query for them would cost five times as much.
-CREATE OR REPLACE FUNCTION trueup.names_in(object jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN string_to_array(btrim(jsonb_path_query_array(object, '$.keyvalue().key')::text, '[]"'), '", "');
+-- The keys of an object of the catalogue's, which have no quotes or commas; none if it equals `unless`. A query for them
+-- would cost five times as much.
+CREATE OR REPLACE FUNCTION trueup.names_in(object jsonb, unless jsonb DEFAULT '{}') RETURNS text[] LANGUAGE sql IMMUTABLE RETURN CASE
+    WHEN object <> unless THEN string_to_array(btrim(jsonb_path_query_array(object, '$.keyvalue().key')::text, '[]"'), '", "')
+    ELSE '{}'
+END;
 
 -- An unlimited number is stored as null.
 CREATE OR REPLACE FUNCTION trueup.feature_type(value jsonb) RETURNS text

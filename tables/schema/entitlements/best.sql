@@ -49,7 +49,7 @@ BEGIN
     FOR place IN 1..cardinality(r.sources) LOOP
         s := r.sources[place];
         CONTINUE WHEN s.kind <> 'stripe' OR s.is_trial;
-        FOREACH name IN ARRAY trueup.names_in(s.allowances) LOOP
+        FOREACH name IN ARRAY trueup.names_in(s.allowances, unless => r.allowances) LOOP
             CONTINUE WHEN s.allowances[name] = r.allowances[name];
             r.allowances[name] := s.allowances[name];
             r.raised_by[name] := jsonb_build_array(place);
@@ -59,31 +59,29 @@ BEGIN
 
     FOR place IN 1..cardinality(r.sources) LOOP
         s := r.sources[place];
-        FOREACH name IN ARRAY trueup.names_in(s.limits) LOOP
-            CONTINUE WHEN r.limits[name] = 'null' OR (s.limits[name] <> 'null' AND s.limits[name] <= r.limits[name]);
-            r.limits[name] := s.limits[name];
-            r.raised_by[name] := jsonb_build_array(place);
-        END LOOP;
-        FOREACH name IN ARRAY trueup.names_in(s.allowances) LOOP
-            CONTINUE WHEN s.allowances[name] = r.allowances[name];
+        FOREACH name IN ARRAY trueup.names_in(s.allowances, unless => r.allowances) LOOP
             better := trueup.better_allowance(name, r.allowances[name], s.allowances[name], r);
             CONTINUE WHEN better = r.allowances[name];
             r.allowances[name] := better;
             -- One source may include more while another stops later.
             r.raised_by[name] := coalesce(CASE WHEN better <> s.allowances[name] THEN r.raised_by[name] END, '[]') || to_jsonb(place);
         END LOOP;
+        CONTINUE WHEN place = 1; -- The rest began as that one's.
+        FOREACH name IN ARRAY trueup.names_in(s.limits, unless => r.limits) LOOP
+            CONTINUE WHEN r.limits[name] = 'null' OR (s.limits[name] <> 'null' AND s.limits[name] <= r.limits[name]);
+            r.limits[name] := s.limits[name];
+            r.raised_by[name] := jsonb_build_array(place);
+        END LOOP;
         -- Nothing says which of two other features is the better. They are the top plan's, but its `when` does not
         -- take away what was paid for or granted.
         FOREACH name IN ARRAY trueup.names_in(s.features) LOOP
-            IF s.features[name] = 'true' OR (
-                s.features[name] <> 'false' AND top.features_by_state ? name AND NOT s.features_by_state ? name
-                AND NOT s.is_trial AND s.kind <> 'none'
-            ) THEN
-                top.features_by_state := top.features_by_state - name;
-                CONTINUE WHEN r.features[name] = s.features[name];
-                r.features[name] := s.features[name];
-                r.raised_by[name] := jsonb_build_array(place);
-            END IF;
+            CONTINUE WHEN s.features[name] <> 'true' AND NOT top.features_by_state ? name;
+            CONTINUE WHEN s.features[name] <> 'true'
+                AND (s.features[name] = 'false' OR s.features_by_state ? name OR s.is_trial OR s.kind = 'none');
+            top.features_by_state := top.features_by_state - name;
+            CONTINUE WHEN r.features[name] = s.features[name];
+            r.features[name] := s.features[name];
+            r.raised_by[name] := jsonb_build_array(place);
         END LOOP;
         r.addons := s.addons || r.addons;
         r.seats := greatest(r.seats, CASE WHEN s.plan = top.plan THEN s.seats END);

@@ -17,21 +17,19 @@ BEGIN
 END $$;
 
 -- The columns that only trueup.entitlement_details has a use for.
-CREATE OR REPLACE FUNCTION trueup.with_details(INOUT r trueup.resolved)
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+CREATE OR REPLACE FUNCTION trueup.with_details(INOUT r trueup.resolved) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     subscription jsonb := trueup.subscription(r.subscriptions, r.subscription_id);
     dates jsonb := r.dates -> r.subscription_id;
     quota text;
 BEGIN
     r.quotas := '{}';
-    FOREACH quota IN ARRAY coalesce(trueup.names_in(r.allowances), '{}') LOOP
+    FOREACH quota IN ARRAY trueup.names_in(r.allowances) LOOP
         r.quotas[quota] := r.allowances -> quota -> 'included';
     END LOOP;
-    SELECT jsonb_path_query_first(
-        subscription, '$.items[*] ? (@.price == $ids[*] || @.product == $ids[*]).price', jsonb_build_object('ids', prices || products)
-    ) #>> '{}'
-    INTO r.price_id FROM trueup.plans WHERE name = r.synced_plan;
+    r.price_id := jsonb_path_query_first(
+        subscription, '$.items[*] ? (@.price == $ids[*] || @.product == $ids[*]).price', jsonb_build_object('ids', r.synced_ids)
+    ) #>> '{}';
     r.period_start := trueup.time_of(dates -> 'periods' -> r.price_id, 'start');
     r.period_end := trueup.time_of(dates -> 'periods' -> r.price_id, 'end');
     r.trial_end := CASE

@@ -22,14 +22,17 @@ DECLARE
     p trueup.plans;
     paid_seats bigint;
     addons trueup.addons[];
-    adjustments trueup.adjustments[];
 BEGIN
     -- 1. What is stored. A workspace that trueup has never heard of has no row.
     SELECT stored, synced.at AS synced_at, base_plan, freshness, extended_until,
            stored.catalogue_version < f.catalogue_version AS is_behind_catalogue,
-           (SELECT plans FROM trueup.plans WHERE name = coalesce(stored.plan, base_plan)) AS usual_plan,
+           (SELECT plans FROM trueup.plans WHERE name = coalesce(stored.plan, base_plan)) AS synced_plan,
            EXISTS (SELECT FROM trueup.grants WHERE workspace_id = id AND coalesce(until, 'infinity') > moment) AS has_grants,
-           EXISTS (SELECT FROM trueup.adjustments WHERE workspace_id = id) AS has_adjustments
+           -- One with an end lies over one with none, and else the newer over the older.
+           ARRAY(
+               SELECT a FROM trueup.adjustments AS a WHERE workspace_id = id AND coalesce(until, 'infinity') > moment
+               ORDER BY until IS NULL, layer DESC
+           ) AS adjustments
     INTO facts
     FROM trueup.workspaces AS stored RIGHT JOIN trueup.freshness AS f ON workspace_id = id, trueup.last_sync(stored) AS synced;
     w := facts.stored;
@@ -50,9 +53,11 @@ BEGIN
     IF has_several OR w.reason = 'grace' OR (facts.is_behind_catalogue AND w.customer_id IS NOT NULL) THEN
         SELECT * INTO w.plan, w.seats, w.subscription_id, w.status, w.reason, w.addons, r.grace_until, r.changes_at
         FROM trueup.derived_at(w.subscriptions, w.plan, w.seats, moment);
+        facts.synced_plan := (SELECT plans FROM trueup.plans WHERE name = coalesce(w.plan, facts.base_plan));
     END IF;
     r.stored_plan := w.plan; r.synced_plan := coalesce(w.plan, facts.base_plan);
     r.subscription_id := w.subscription_id; r.status := w.status;
+    r.synced_ids := (facts.synced_plan).prices || (facts.synced_plan).products;
 
     -- 3. The sources: subscriptions while they are fresh, grants and trials, or else an override alone.
     IF r.synced_plan <> facts.base_plan THEN
@@ -80,19 +85,13 @@ BEGIN
 
     -- 4. What each source comes to: its plan's values, `when`, seats, add-ons and adjustments, in that order.
     IF w.addons IS NOT NULL AND is_fresh THEN
-        addons := ARRAY(SELECT a FROM trueup.addons AS a WHERE w.addons @> jsonb_build_array(jsonb_build_object('name', name)) ORDER BY rank);
-    END IF;
-    IF facts.has_adjustments THEN
-        -- One with an end lies over one with none, and else the newer over the older.
-        adjustments := ARRAY(
-            SELECT a FROM trueup.adjustments AS a WHERE workspace_id = id AND coalesce(until, 'infinity') > moment
-            ORDER BY until IS NULL, layer DESC
-        );
+        addons := ARRAY(SELECT a FROM trueup.addons AS a WHERE w.addons @> jsonb_build_array(jsonb_build_object('name', name)));
     END IF;
     FOREACH s IN ARRAY sources LOOP
-        p := facts.usual_plan;
+        p := facts.synced_plan;
         IF s.plan IS DISTINCT FROM p.name THEN
             SELECT * INTO p FROM trueup.plans WHERE name = s.plan;
+            CONTINUE WHEN NOT FOUND; -- A grant outlasts the catalogue that had its plan.
         END IF;
         IF s.kind = 'none' AND p.states <> '{}' THEN
             s.states := ARRAY[trueup.unpaid_status(w.subscriptions, p.states, moment)];
@@ -106,8 +105,8 @@ BEGIN
         IF addons IS NOT NULL THEN
             s := trueup.with_addons(s, p, addons, w.addons, moment, lapse);
         END IF;
-        IF adjustments IS NOT NULL THEN
-            s := trueup.with_adjustments(s, adjustments);
+        IF facts.adjustments <> '{}' THEN
+            s := trueup.with_adjustments(s, facts.adjustments);
         END IF;
         r.sources := CASE WHEN r.sources IS NULL THEN ARRAY[s] ELSE trueup.in_order(r.sources, s) END;
         r.changes_at := least(r.changes_at, s.changes_at);
@@ -118,7 +117,7 @@ BEGIN
     r.effective_plan := s.plan; r.seats := s.seats;
     r.limits := s.limits; r.allowances := s.allowances; r.features := s.features; r.addons := s.addons;
     r.reason := CASE WHEN s.kind IN ('stripe', 'none') THEN coalesce(w.reason, 'unlinked') ELSE s.kind END;
-    IF cardinality(sources) > 1 THEN
+    IF cardinality(r.sources) > 1 THEN
         r := trueup.with_the_best(r);
     END IF;
 

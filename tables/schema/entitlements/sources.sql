@@ -54,11 +54,11 @@ DECLARE
     g trueup.grants;
 BEGIN
     FOR g IN
-        SELECT * FROM trueup.grants
-        WHERE workspace_id = workspace AND coalesce(until, 'infinity') > moment AND plan IN (SELECT name FROM trueup.plans)
-        ORDER BY is_override DESC, is_trial, until IS NULL, layer DESC
+        SELECT * FROM trueup.grants WHERE workspace_id = workspace AND coalesce(until, 'infinity') > moment
+        ORDER BY is_trial, until IS NULL, layer DESC
     LOOP
         IF g.is_override THEN
+            CONTINUE WHEN NOT EXISTS (SELECT FROM trueup.plans WHERE name = g.plan);
             RETURN ARRAY[trueup.source('override', g.plan, g.seats, false, '{}', NULL, g.at, g.until)];
         ELSIF g.is_trial THEN
             sources := sources || trueup.source('trial', g.plan, NULL, true, '{trialing}', NULL, g.at, g.until);

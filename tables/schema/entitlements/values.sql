@@ -1,14 +1,16 @@
 -- What one source comes to. In limits and allowances, null is unlimited.
 
--- `had`, with each number of `more` added so many times.
+-- A number of `had`, with that of `more` added so many times. Unlike least, numeric_smaller leaves NULL as it is.
+CREATE OR REPLACE FUNCTION trueup.sum_of(name text, had jsonb, more jsonb, times numeric) RETURNS numeric LANGUAGE sql IMMUTABLE
+RETURN numeric_smaller((had ->> name)::numeric + (more ->> name)::numeric * times, {{MOST}});
+
+-- That, for each number of `more`.
 CREATE OR REPLACE FUNCTION trueup.plus(had jsonb, more jsonb, times numeric) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     name text;
-    total numeric;
 BEGIN
     FOREACH name IN ARRAY trueup.names_in(more) LOOP
-        total := (had ->> name)::numeric + (more ->> name)::numeric * times;
-        had := had || jsonb_build_object(name, CASE WHEN total > {{MOST}} THEN {{MOST}} ELSE total END);
+        had[name] := to_jsonb(trueup.sum_of(name, had, more, times));
     END LOOP;
     RETURN had;
 END $$;
@@ -46,7 +48,7 @@ BEGIN
 END $$;
 
 -- The add-ons that go with this plan, on subscriptions whose status it accepts. They end with the sync's freshness.
--- `bought` is the row's list of items, and `addons` are the catalogue's lines for them, in its order.
+-- `bought` is the row's list of items, in the catalogue's order, and `addons` are the catalogue's lines for them.
 CREATE OR REPLACE FUNCTION trueup.with_addons(
     INOUT s trueup.source, p trueup.plans, addons trueup.addons[], bought jsonb, moment timestamptz, lapse timestamptz
 ) LANGUAGE plpgsql STABLE AS $$
@@ -57,23 +59,24 @@ DECLARE
     units numeric;
     quota text;
 BEGIN
-    FOREACH addon IN ARRAY addons LOOP
-        units := 0;
-        FOR place IN 0..jsonb_array_length(bought) - 1 LOOP
-            item := bought -> place;
-            CONTINUE WHEN item ->> 'name' <> addon.name OR p.name <> ALL (addon.plans);
-            grace_until := to_timestamp((item ->> 'past_due_since')::float8) + p.grace;
-            IF item ->> 'status' = ANY (p.statuses) OR grace_until > moment THEN
-                units := units + (item -> 'units')::numeric;
-                s.changes_at := least(s.changes_at, grace_until, lapse);
-            END IF;
-        END LOOP;
-        CONTINUE WHEN units = 0;
-        s.addons := s.addons || jsonb_build_object(addon.name, units);
-        s.limits := trueup.plus(s.limits, addon.limits, units);
-        s.features := s.features || addon.features;
-        FOREACH quota IN ARRAY trueup.names_in(addon.quotas) LOOP
-            s.allowances[quota] := trueup.plus(s.allowances[quota], addon.quotas[quota] - 'resets', units);
+    FOR place IN 0..jsonb_array_length(bought) - 1 LOOP
+        item := bought -> place;
+        grace_until := to_timestamp((item ->> 'past_due_since')::float8) + p.grace;
+        CONTINUE WHEN (item ->> 'status' = ANY (p.statuses) OR grace_until > moment) IS NOT TRUE;
+        FOREACH addon IN ARRAY addons LOOP
+            CONTINUE WHEN addon.name <> item ->> 'name' OR p.name <> ALL (addon.plans);
+            units := (item -> 'units')::numeric;
+            s.changes_at := least(s.changes_at, grace_until, lapse);
+            s.addons[addon.name] := to_jsonb(coalesce(s.addons[addon.name]::numeric, 0) + units);
+            s.limits := trueup.plus(s.limits, addon.limits, units);
+            s.features := s.features || addon.features;
+            FOREACH quota IN ARRAY trueup.names_in(addon.quotas) LOOP
+                s.allowances[quota] := jsonb_build_object(
+                    'included', trueup.sum_of('included', s.allowances[quota], addon.quotas[quota], units),
+                    'stop_at', trueup.sum_of('stop_at', s.allowances[quota], addon.quotas[quota], units),
+                    'resets', s.allowances[quota]['resets']
+                );
+            END LOOP;
         END LOOP;
     END LOOP;
 END $$;
