@@ -27,8 +27,11 @@ BEGIN
     SELECT stored, synced.at AS synced_at, base_plan, freshness, extended_until,
            stored.catalogue_version < f.catalogue_version AS is_behind_catalogue,
            (SELECT plans FROM trueup.plans WHERE name = coalesce(stored.plan, base_plan)) AS synced_plan,
-           EXISTS (SELECT FROM trueup.grants WHERE workspace_id = id AND coalesce(until, 'infinity') > moment) AS has_grants,
-           -- One with an end lies over one with none, and else the newer over the older.
+           -- In both, one with an end lies over one with none, and else the newer over the older.
+           ARRAY(
+               SELECT g FROM trueup.grants AS g WHERE workspace_id = id AND coalesce(until, 'infinity') > moment
+               ORDER BY is_trial, until IS NULL, layer DESC
+           ) AS grants,
            ARRAY(
                SELECT a FROM trueup.adjustments AS a WHERE workspace_id = id AND coalesce(until, 'infinity') > moment
                ORDER BY until IS NULL, layer DESC
@@ -75,8 +78,8 @@ BEGIN
             paid_seats := NULL;
         END IF;
     END IF;
-    IF facts.has_grants THEN
-        sources := trueup.with_grants(sources, id, moment);
+    IF facts.grants <> '{}' THEN
+        sources := trueup.with_grants(sources, facts.grants);
     END IF;
     -- What is paid for takes the place of the first plan. What is given only adds to it.
     IF paid_seats IS NULL AND (sources[1]).kind IS DISTINCT FROM 'override' THEN

@@ -45,18 +45,13 @@ BEGIN
     RETURN sources;
 END $$;
 
--- The override in force, alone; or else these sources and then the running grants and trials. Of several overrides,
--- one with an end lies over one with none.
-CREATE OR REPLACE FUNCTION trueup.with_grants(subscribed trueup.source[], workspace text, moment timestamptz)
-RETURNS trueup.source[] LANGUAGE plpgsql STABLE AS $$
+-- The first override, alone; or else these sources and then the grants and trials.
+CREATE OR REPLACE FUNCTION trueup.with_grants(sources trueup.source[], grants trueup.grants[]) RETURNS trueup.source[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    sources trueup.source[] := subscribed;
     g trueup.grants;
 BEGIN
-    FOR g IN
-        SELECT * FROM trueup.grants WHERE workspace_id = workspace AND coalesce(until, 'infinity') > moment
-        ORDER BY is_trial, until IS NULL, layer DESC
-    LOOP
+    FOREACH g IN ARRAY grants LOOP
         IF g.is_override THEN
             CONTINUE WHEN NOT EXISTS (SELECT FROM trueup.plans WHERE name = g.plan);
             RETURN ARRAY[trueup.source('override', g.plan, g.seats, false, '{}', NULL, g.at, g.until)];
