@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo dev test lint generate chaos bench
+.PHONY: demo dev test test-all lint generate chaos bench
 
 demo: .venv/installed
 	$(BIN)/trueup demo $(ARGS)
@@ -10,10 +10,10 @@ demo: .venv/installed
 dev: .venv/installed
 	$(BIN)/trueup dev $(ARGS)
 
-# Tests mostly wait for other processes, so more of them run at once than there need be cores.
-test: .venv/installed-dev
+# Tests often wait for other processes, so more of them run at once than there need be cores.
+test test-all: .venv/installed-dev
 	$(BIN)/python -m tests.prepare
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(if $(filter test,$@),-m 'not long') $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

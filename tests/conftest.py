@@ -1,8 +1,9 @@
-"""Real servers, once for each pytest process, and a database and a sandbox of its own for each test."""
+"""Real servers, and a database and a sandbox of its own for each test."""
 
 import contextlib
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,9 +15,11 @@ from benchmarks import release
 from runtime.settings import Settings
 from tests.harness import Stack
 from tests.servers.killable import Postgres
-from tests.servers.secure_kafka import SecureKafka
+from tests.servers.shared_kafka import shared_kafka
 from tests.servers.stripe_mock import StripeMock
 from trueup.local.stack import install_example
+
+MEMORY = Path("/dev/shm")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -68,14 +71,18 @@ def released_python():
 
 
 @pytest.fixture(scope="session")
-def postgres(tmp_path_factory):
-    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+def postgres():
+    # On a disk, copying a database for each test takes a third of the time. A container's /dev/shm may be tiny.
+    has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 << 30
+    with tempfile.TemporaryDirectory(dir=MEMORY if has_room else None) as folder, Postgres(Path(folder)) as server:
+        server.make_cheap()
         yield server
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
-    with SecureKafka(tmp_path_factory.mktemp("kafka")) as server:
+def kafka(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    with shared_kafka(own if worker_id == "master" else own.parent) as server:
         yield server
 
 
@@ -97,7 +104,8 @@ def new_stack(postgres, template, tmp_path_factory):
             await connection.execute(statement)
             await connection.close()
 
-        await administer(f"CREATE DATABASE {name} OWNER trueup TEMPLATE {template if migrated else 'template0'}")
+        source = template if migrated else "template0"
+        await administer(f"CREATE DATABASE {name} OWNER trueup TEMPLATE {source} STRATEGY FILE_COPY")
         try:
             async with Stack(server + name, tmp_path_factory.mktemp("stack")) as stack:
                 yield stack

@@ -39,6 +39,7 @@ def tables(markdown):
     return found
 
 
+@pytest.mark.long
 def test_a_run_prints_a_table_for_each_load():
     flood, steady = bench("--systems=trueup-in-process", "--loads=main,steady", "--size=0.04", "--rounds=1")
 
@@ -51,6 +52,7 @@ def test_a_run_prints_a_table_for_each_load():
     assert steady["trueup, in-process"]["Reads an event"] == "1.00"
 
 
+@pytest.mark.long
 def test_the_upgrade_run_watches_both_commands(released_python):
     rows = bench("upgrade", "--workspaces=1000")[0]
     assert all(
@@ -59,24 +61,28 @@ def test_the_upgrade_run_watches_both_commands(released_python):
     assert len(rows) == 7
 
 
+@pytest.mark.long
 def test_the_reads_run_sets_each_read_beside_a_lookup():
     [rows] = bench("reads", "--workspaces=1000")
     assert rows["A lookup by primary key"]["Server at 1,000, µs"].endswith("(1.0 times)")
     assert [row["Target"] for row in rows.values() if row["Target"]] == [f"at most {n} times" for n in (10, 18, 50)]
 
 
+@pytest.mark.long
 def test_the_quotas_run_sets_consume_beside_a_bare_update():
     [rows] = bench("quotas", "--workspaces=1000", "--seconds=0.2")
     assert rows["A bare `UPDATE`, ms"]["1,000 workspaces"].endswith("(1.00 times)")
     assert float(rows["`consume`, one workspace, a second"]["1,000 workspaces"].replace(",", "")) > 0
 
 
+@pytest.mark.long
 def test_the_bulk_run_judges_only_the_stated_size():
     [rows] = bench("bulk", "--rows=1000")
     assert all(row["Unlimited"].endswith(" times)") and not row["Verdict"] for row in rows.values())
     assert "A move between partitions, ms" in rows
 
 
+@pytest.mark.long
 def test_the_scale_run_counts_the_reads_of_a_scan():
     [rows] = bench("scale", "--workspaces=1000", "--import-rows=100", "--idle-seconds=0.1", "--in-process")
 
@@ -85,18 +91,21 @@ def test_the_scale_run_counts_the_reads_of_a_scan():
     assert rows["Timer tick, ms"]["Verdict"] == "needs two sizes, far apart"
 
 
+@pytest.mark.long
 def test_a_wave_leaves_no_wrong_row_and_costs_less_than_a_read_an_event():
     rows, *_ = bench("wave", "--renewals=1000", "--rounds=1", "--in-process")
     assert rows["trueup, 1,000"]["Wrong rows"] == "0"
     assert float(rows["trueup, 1,000"]["Reads an event"]) < 1
 
 
+@pytest.mark.long
 async def test_the_feed_run_follows_single_changes_to_the_topic(tmp_path, kafka):
     figures = await feed.measure(tmp_path, kafka, 1000)
     assert 0 < figures.to_feed[0] < figures.to_topic[0] < figures.seconds
     assert "Workspaces a second" in tables(feed.section({1000: figures}))[0]
 
 
+@pytest.mark.long
 async def test_only_a_written_row_counts(tmp_path):
     load = replace(LOADS["main"], events=20, customers=10, latency=0)
     async with Trueup(tmp_path, load.customers, None, **LIFTED_BUDGET) as system:

@@ -10,6 +10,8 @@ from tests.chaos.faults import FAULTS
 from tests.chaos.run import run_seed
 from tests.docs.markdown import ROOT
 
+pytestmark = pytest.mark.long
+
 
 def test_every_fault_and_no_violation():
     command = [sys.executable, "-m", "tests.chaos", "--seeds=1", "--events=2500"]

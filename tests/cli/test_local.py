@@ -29,6 +29,7 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("python", "postgres", "source", "flags"), [("3.11", 15, "git", ["--kafka"]), ("3.14", 18, "wheel", [])]
 )

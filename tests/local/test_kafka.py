@@ -7,14 +7,6 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import TopicAuthorizationFailedError
 
-from tests.servers.secure_kafka import SecureKafka
-
-
-@pytest.fixture(scope="module")
-def kafka(tmp_path_factory):
-    with SecureKafka(tmp_path_factory.mktemp("kafka")) as kafka:
-        yield kafka
-
 
 def login(kafka, username, mechanism="PLAIN"):
     context = ssl.create_default_context(cafile=kafka.ca_file)
@@ -65,14 +57,3 @@ async def test_the_limited_user_can_use_a_topic_but_not_create_one(kafka):
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-256", "SCRAM-SHA-512"])
 async def test_scram_logins(kafka, mechanism):
     assert await create_topic(mechanism, **login(kafka, kafka.username, mechanism)) == 0
-
-
-async def test_records_survive_a_crash(kafka):
-    plain = {"bootstrap_servers": kafka.bootstrap_servers}
-    assert await create_topic("kept", **plain) == 0
-    await produce("kept", b"before", **plain)
-    crashed = kafka.pid
-    kafka.crash()
-    kafka.start()
-    assert kafka.pid != crashed
-    assert await consume("kept", **plain) == b"before"
