@@ -14,6 +14,8 @@ from runtime.settings import Settings
 # Stripe's client logs bodies when verbose, aiohttp quotes malformed requests, and aiokafka repeats each failed
 # connection ten times a second. trueup logs what they mean instead.
 _LIBRARY_LEVELS = {"stripe": logging.ERROR, "aiohttp": logging.CRITICAL, "aiokafka": logging.CRITICAL}
+# Faust warns of what an ordinary rebalance interrupts. Our subclasses of its services log under their own module.
+_LIBRARY_LEVELS |= dict.fromkeys(("faust", "mode", "streams.private"), logging.ERROR)
 _MOST_WAITING_LINES = 20_000
 _EXIT_SECONDS = 1
 _STANDARD_ERROR = 2

@@ -163,8 +163,11 @@ async def ensure_topic(settings: Settings, name: str | None = None, config: Mapp
         if await count_partitions(client, name):
             return False
         error, reason = await create_topic(client, name, settings.topic_partitions, settings.topic_replication, config)
-    if error in (errors.NoError, errors.TopicAlreadyExistsError):
-        return error is errors.NoError
+        if error in (errors.NoError, errors.TopicAlreadyExistsError):
+            # The controller answers before a broker knows of it, and a client that asked now would report a fault.
+            while not await count_partitions(client, name):
+                await asyncio.sleep(0.05)
+            return error is errors.NoError
     if error in (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError):
         raise KafkaError(
             f"Topic {name} is missing or hidden, and this Kafka user is not permitted to create it. Have it "

@@ -1,7 +1,7 @@
 """Workers on a healthy broker: foreign records, partitions changing hands, and a topic that goes."""
 
 import pytest
-from aiokafka import codec
+from aiokafka import AIOKafkaConsumer, TopicPartition, codec
 
 from streams import topic
 from tables.queue import Priority
@@ -19,6 +19,13 @@ async def committed(stack):
     async with topic.admin(settings_of(stack)) as admin:
         offsets = await admin.list_consumer_group_offsets(stack.settings["TRUEUP_TOPIC"])
     return sum(max(offset.offset, 0) for offset in offsets.values())
+
+
+async def all_is_committed(stack):
+    """By the topic's ends. A count of the records handed over may be higher, since a rebalance repeats some."""
+    partitions = [TopicPartition(stack.settings["TRUEUP_TOPIC"], number) for number in range(4)]
+    async with AIOKafkaConsumer(bootstrap_servers=stack.settings["KAFKA_BOOTSTRAP_SERVERS"]) as reader:
+        return sum((await reader.end_offsets(partitions)).values()) == await committed(stack)
 
 
 async def test_records_from_another_client(stack):
@@ -71,11 +78,8 @@ async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):
         assert len(await worker.samples("trueup_kafka_lag_records")) == 2
         assert await handed_over(worker)
 
-    async def all_committed():
-        return await committed(stack) >= await handed_over(killed, survivor)
-
     # The survivor then starts from offsets that equal the partitions' ends, which must not look like a fault.
-    await until(all_committed)
+    await until(lambda: all_is_committed(stack), "every record to be committed")
     killed.kill()
     await flip_plans(stack)
     await flows_through_kafka(stack, gateway, survivor)

@@ -30,6 +30,16 @@ async def test_it_is_created_once_as_set_and_then_left_alone(kafka_stack):
     assert answer.resources[0][4][0][:2] == ("retention.ms", "3600000")
 
 
+async def test_it_is_not_called_created_before_the_broker_knows_of_it(kafka_stack, monkeypatch):
+    answers = [0, 0, 0, 4]
+
+    async def lagging(*_):
+        return answers.pop(0)
+
+    monkeypatch.setattr(topic, "count_partitions", lagging)
+    assert (await topic.ensure_topic(settings_of(kafka_stack)), answers) == (True, [])
+
+
 async def test_more_replicas_than_brokers(kafka_stack):
     with pytest.raises(topic.KafkaError, match=r"replication factor of 3 .* TRUEUP_TOPIC_REPLICATION"):
         await topic.ensure_topic(settings_of(kafka_stack, TRUEUP_TOPIC_REPLICATION=3))
