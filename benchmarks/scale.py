@@ -92,7 +92,7 @@ async def measure(folder: Path, kafka: Kafka | None, size: int, import_rows: int
         chance = random.Random(size)
         sql = system.sql
         tick = await _median_ms(sql, SQL["tick"], [_TICK] * _SAMPLES)
-        idle_sweep = await _median_ms(sql, SQL["sweep"], [(timedelta(hours=1), _SWEEP_CAP)] * _SAMPLES)
+        idle_sweep = await _median_ms(sql, "SELECT trueup.sweep($1, $2)", [(timedelta(hours=1), _SWEEP_CAP)] * _SAMPLES)
         workspaces = [(f"workspace_{chance.randrange(size)}",) for _ in range(_SAMPLES)]
         entitlement = await _median_ms(sql, "SELECT * FROM trueup.entitlement($1::text)", workspaces)
         full_sweep = median([await _full_sweep_ms(sql, size) for _ in range(5)])
@@ -152,7 +152,7 @@ async def _median_ms(sql: asyncpg.Connection, query: str, calls: Sequence[tuple[
 async def _full_sweep_ms(sql: asyncpg.Connection, size: int) -> float:
     """With every workspace stale."""
     await sql.execute("BEGIN")
-    took = await milliseconds(sql, SQL["sweep"], timedelta(0), _SWEEP_CAP)
+    took = await milliseconds(sql, "SELECT trueup.sweep($1, $2)", timedelta(0), _SWEEP_CAP)
     asked = await sql.fetchval("SELECT count(*) FROM trueup.workspaces WHERE due_at IS NOT NULL")
     await sql.execute("ROLLBACK")
     check(asked == min(size, _SWEEP_CAP), f"The sweep asked for {asked} syncs")

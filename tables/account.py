@@ -20,7 +20,7 @@ def mode_name(livemode: bool) -> str:
 
 async def require_mode(db: Session, livemode: bool, *, remember: bool) -> None:
     """Refuse a key of the other mode. With `remember`, the first key decides which that is."""
-    found = await (db.value(bool, "settle_mode", livemode) if remember else db.optional(bool, "mode"))
+    found = await (db.value(bool, "trueup.settle_mode", livemode) if remember else db.optional(bool, "mode"))
     if found not in (None, livemode):
         key, stored = mode_name(livemode), mode_name(not livemode)
         raise TrueupError(
@@ -45,30 +45,30 @@ async def expected(db: Session, customer_id: str) -> Expected | None:
 
 async def take_token(db: Session, rate: float, priority: Priority) -> float:
     """0 if a request may start now; else the seconds to wait before asking again."""
-    return await db.value(float, "take_token", rate, priority)
+    return await db.value(float, "trueup.take_token", rate, priority)
 
 
 async def book_read(db: Session, rate: float | None) -> float:
     """The seconds until the booked request may start. A command gives no rate, and so leaves the workers' as it is."""
-    return await (db.value(float, "book_read", rate) if rate else db.value(float, "book_read_by_hand"))
+    return await (db.value(float, "trueup.book_read", rate) if rate else db.value(float, "book_read_by_hand"))
 
 
 async def slow_down(db: Session, rate: float) -> None:
-    await db.run("slow_down", rate)
+    await db.run("trueup.slow_down", rate)
 
 
 async def in_outage(db: Session) -> bool:
-    return await db.value(bool, "in_outage")
+    return await db.value(bool, "trueup.in_outage")
 
 
 async def begin_outage(db: Session, kind: str) -> bool:
     """Returns whether this call began it."""
-    return await db.value(bool, "begin_outage", kind)
+    return await db.value(bool, "trueup.begin_outage", kind)
 
 
 async def claim_probe(db: Session) -> bool:
-    return await db.value(bool, "claim_probe")
+    return await db.value(bool, "trueup.claim_probe")
 
 
 async def end_outage(db: Session) -> None:
-    await db.run("end_outage")
+    await db.run("trueup.end_outage")

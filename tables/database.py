@@ -1,4 +1,4 @@
-"""Running the named queries of tables/queries/, with results checked against a type, by column name."""
+"""Running named queries and functions, with results checked against a type, by column name."""
 
 import asyncio
 import contextlib
@@ -39,6 +39,11 @@ def _load_queries() -> dict[str, str]:
 SQL = _load_queries()
 
 
+def statement(query: str, arguments: int) -> str:
+    """A query is a name from tables/queries/, or else "trueup.NAME" for a plain call of that function."""
+    return SQL.get(query) or f"SELECT * FROM {query}({', '.join(f'${n + 1}' for n in range(arguments))})"
+
+
 @functools.cache
 def _list_of(shape: Any) -> TypeAdapter[list[Any]]:
     return TypeAdapter(list[shape])
@@ -55,10 +60,10 @@ class Session(ABC):
     async def fetch(self, sql: str, args: Sequence[object], timeout: float) -> list[asyncpg.Record]: ...
 
     async def run(self, query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> None:
-        await self.fetch(SQL[query], args, timeout)
+        await self.fetch(statement(query, len(args)), args, timeout)
 
     async def rows(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> list[T]:
-        return _typed(shape, [dict(row) for row in await self.fetch(SQL[query], args, timeout)])
+        return _typed(shape, [dict(row) for row in await self.fetch(statement(query, len(args)), args, timeout)])
 
     async def row(self, shape: type[T], query: str, *args: object) -> T:
         (only,) = await self.rows(shape, query, *args)
@@ -66,7 +71,10 @@ class Session(ABC):
 
     async def values(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> list[T]:
         """Of a query with one column, leaving out NULLs."""
-        return _typed(shape, [value for (value,) in await self.fetch(SQL[query], args, timeout) if value is not None])
+        return _typed(
+            shape,
+            [value for (value,) in await self.fetch(statement(query, len(args)), args, timeout) if value is not None],
+        )
 
     async def value(self, shape: type[T], query: str, *args: object, timeout: float = _STATEMENT_SECONDS) -> T:
         (only,) = await self.values(shape, query, *args, timeout=timeout)

@@ -58,13 +58,13 @@ async def accept(db: Session, events: Sequence[Event], source: str, head_start: 
 
 async def pair(db: Session, listed: Sequence[Event]) -> None:
     """Makes duplicates of those snapshot events whose thin twins have been taken in."""
-    await db.run("pair_events", listed)
+    await db.run("trueup.pair_events", listed)
 
 
 async def claim_lookups(db: Session, cap: int) -> list[Lookup]:
-    return await db.rows(Lookup, "claim_lookups", cap)
+    return await db.rows(Lookup, "trueup.claim_lookups", cap)
 
 
 async def resolve_lookup(db: Session, subscription_id: str, customer_id: str | None) -> None:
     """Without a customer, gives the look-up up."""
-    await db.run("resolve_lookup", subscription_id, customer_id)
+    await db.run("trueup.resolve_lookup", subscription_id, customer_id)

@@ -158,7 +158,7 @@ async def explain(db: Session, who: Identity) -> Explanation:
         next=await db.row(Standing, "standing_at", workspace, later) if later else None,
         grants=await db.rows(Grant, "grants", workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
-        usage=await db.rows(Usage, "usage", workspace) if workspace else [],
+        usage=await db.rows(Usage, "trueup.usage", workspace) if workspace else [],
         double_payer=next(iter(await db.rows(DoublePayer, "double_payers", workspace or "")), None),
         outage_since=overview.outage_since,
         extension_reason=overview.extension_reason,

@@ -41,12 +41,12 @@ class TopicBatch:
 
 async def write(db: Session) -> None:
     """Until there is nothing to do, or another worker is doing it."""
-    while await db.value(bool, "write_feed", BATCH, timeout=30):
+    while await db.value(bool, "trueup.write_feed", BATCH, timeout=30):
         pass
 
 
 async def changes(db: Session, after_id: int | None) -> list[Change]:
-    return await db.rows(Change, "changes", after_id, BATCH)
+    return await db.rows(Change, "trueup.changes", after_id, BATCH)
 
 
 async def cursors(db: Session) -> Range:
@@ -55,7 +55,7 @@ async def cursors(db: Session) -> Range:
 
 async def topic_batch(db: Session, sent_id: int, fill_after: str | None, seen: Mapping[str, int | None]) -> TopicBatch:
     # Twice the writer's, so that the topic catches up during a mass change.
-    return await db.row(TopicBatch, "topic_batch", sent_id, fill_after, seen, 2 * BATCH)
+    return await db.row(TopicBatch, "trueup.topic_batch", sent_id, fill_after, seen, 2 * BATCH)
 
 
 async def save_topic(db: Session, run: Run, state: State) -> None:

@@ -53,7 +53,7 @@ async def count(db: Session) -> int:
 
 
 async def broken(db: Session) -> list[BrokenGuard]:
-    return await db.rows(BrokenGuard, "broken_guards")
+    return await db.rows(BrokenGuard, "trueup.broken_guards")
 
 
 async def examine(db: Database) -> tuple[list[str], list[str]]:

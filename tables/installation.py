@@ -60,6 +60,6 @@ async def require_read_committed(db: Session) -> None:
 
 async def require_writable(db: Database) -> None:
     """Raise if an event could not be stored now."""
-    await db.run("rehearse_event", timeout=_READY_SECONDS)
+    await db.run("trueup.rehearse_event", timeout=_READY_SECONDS)
     if time.monotonic() - db.pool.ran_out_at < _FULL_FOR_SECONDS:
         raise DatabaseUnavailableError("Postgres has just run out of disk space. Free some on its host.")

@@ -81,8 +81,7 @@ _CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
 _REFUSALS = _filled(SQL["refuse_beside_workers"], SQL["refuse_unrenewable_guards"])
 # The transactions that follow the first. Each can be repeated. Work is queued once more under the last one's locks, for
 # calls that were under way.
-_RENEW = _filled(SQL["renew_guards"])
-_CARRY_OVER = SQL["queue_due_work"]
+_CARRY_OVER = _filled(SQL["queue_due_work"], SQL["renew_guards"])
 _RETIRE = SQL["lock_for_migration"] + SQL["queue_due_work"] + SQL["drop_retired"]
 
 
@@ -123,7 +122,7 @@ def _steps_after(current: int) -> list[Step]:
 async def _recovery(db: Session) -> list[Step]:
     """After a restore of the structure alone, as from `pg_dump --schema-only`."""
     is_marked = await db.value(bool, "has_structure_version")
-    restored = await db.value(int, "structure_version") if is_marked else _UNMARKED_VERSION
+    restored = await db.value(int, "trueup.structure_version") if is_marked else _UNMARKED_VERSION
     if restored > LATEST:
         raise TrueupError("trueup's tables were restored empty, from a later release. Run that one's `trueup migrate`.")
     rows = "".join([SQL["first_rows"], *map(_record, MIGRATIONS[:restored])])
@@ -151,7 +150,7 @@ async def script(db: Session) -> str:
     if await is_finished(db):
         return "\n".join(builds)
     first = [await _first_transaction(db, steps)] if steps else []
-    return "\n".join([*map(transaction, [*first, _RENEW, _CARRY_OVER]), *builds, transaction(_RETIRE)])
+    return "\n".join([*map(transaction, [*first, _CARRY_OVER]), *builds, transaction(_RETIRE)])
 
 
 def installation_script(catalogue: Catalogue | None) -> str:
@@ -178,7 +177,6 @@ async def migrate(
     # Also with nothing to apply: a restore without privileges takes every role's rights, and gives PUBLIC some.
     migrated.mended = await access.mend(db)
     migrated.faults = await access.faults(db)
-    await follow_up(_RENEW)
     await follow_up(_CARRY_OVER)
     await indexes.build(db, tell)
     await follow_up(_RETIRE)

@@ -30,23 +30,23 @@ class Obstacles:
 
 async def identify(db: Session, any_id: str) -> Identity:
     """The workspace and the customer that an id stands for, as far as they are known."""
-    return next(iter(await db.rows(Identity, "identify", any_id)), Identity())
+    return next(iter(await db.rows(Identity, "trueup.identify", any_id)), Identity())
 
 
 async def set_override(
     db: Session, workspace_id: str, plan: str | None, seats: int | None, reason: str | None, until: datetime | None
 ) -> None:
-    await db.run("set_override", workspace_id, plan, seats, reason, until)
+    await db.run("trueup.set_override", workspace_id, plan, seats, reason, until)
 
 
 async def grant_plan(
     db: Session, workspace_id: str, plan: str, reason: str, until: datetime | None, seats: int | None
 ) -> None:
-    await db.run("grant_plan", workspace_id, plan, reason, until, seats)
+    await db.run("trueup.grant_plan", workspace_id, plan, reason, until, seats)
 
 
 async def revoke_plan(db: Session, workspace_id: str, plan: str) -> bool:
-    return await db.value(bool, "revoke_plan", workspace_id, plan)
+    return await db.value(bool, "trueup.revoke_plan", workspace_id, plan)
 
 
 async def adjust(
@@ -57,37 +57,37 @@ async def adjust(
     until: datetime | None,
     only_on: str | None,
 ) -> None:
-    await db.run("adjust", workspace_id, replacements, reason, until, only_on)
+    await db.run("trueup.adjust", workspace_id, replacements, reason, until, only_on)
 
 
 async def unadjust(db: Session, workspace_id: str, name: str | None) -> int:
-    return await db.value(int, "unadjust", workspace_id, name)
+    return await db.value(int, "trueup.unadjust", workspace_id, name)
 
 
 async def forget_workspace(db: Session, workspace_id: str) -> bool:
-    return await db.value(bool, "forget_workspace", workspace_id)
+    return await db.value(bool, "trueup.forget_workspace", workspace_id)
 
 
 async def extend(db: Session, until: datetime | None, reason: str) -> int:
     """Returns how many workspaces have lapsed without an extension."""
-    return await db.value(int, "extend", until, reason)
+    return await db.value(int, "trueup.extend", until, reason)
 
 
 async def linked(db: Session, only_stuck: bool) -> AsyncIterator[list[str]]:
     last = ""
-    while batch := await db.values(str, "linked_after", last, only_stuck, _BATCH):
+    while batch := await db.values(str, "trueup.linked_after", last, only_stuck, _BATCH):
         yield batch
         last = batch[-1]
 
 
 async def mark_due(db: Session, workspace_ids: Sequence[str], urgent: bool) -> int:
     """Returns a revision that each of them passes once it has been read again."""
-    return await db.value(int, "sync_by_hand", workspace_ids, urgent)
+    return await db.value(int, "trueup.sync_by_hand", workspace_ids, urgent)
 
 
 async def unsynced(db: Session, workspace_ids: Sequence[str], revision: int, since: datetime) -> list[Unsynced]:
-    return await db.rows(Unsynced, "unsynced", workspace_ids, revision, since)
+    return await db.rows(Unsynced, "trueup.unsynced", workspace_ids, revision, since)
 
 
 async def obstacles(db: Session) -> Obstacles:
-    return await db.row(Obstacles, "obstacles")
+    return await db.row(Obstacles, "trueup.obstacles")

@@ -22,7 +22,7 @@ _REDERIVE_SECONDS = 1
 
 
 async def current(db: Session) -> Catalogue | None:
-    return await db.optional(Catalogue, "catalogue")
+    return await db.optional(Catalogue, "trueup.catalogue")
 
 
 async def required(db: Session) -> Catalogue:
@@ -67,7 +67,7 @@ async def apply(
 async def rederive(db: Session, seconds: float = math.inf) -> None:
     """Rewrite the rows that are behind the catalogue, for up to this long."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and await db.value(bool, "rederive_some"):
+    while time.monotonic() < deadline and await db.value(bool, "trueup.rederive_some"):
         pass
 
 

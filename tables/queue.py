@@ -53,5 +53,5 @@ async def sweep(db: Session, stale_seconds: float, cap: int) -> int:
     """Returns how many workspaces it marked due."""
     marked = 0
     for step in (*range(_SWEEP_STEP, cap, _SWEEP_STEP), cap):
-        marked += await db.value(int, "sweep", timedelta(seconds=stale_seconds), step, timeout=60)
+        marked += await db.value(int, "trueup.sweep", timedelta(seconds=stale_seconds), step, timeout=60)
     return marked

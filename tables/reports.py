@@ -114,7 +114,7 @@ class EntitlementDetails(Entitlement):
 
 
 async def cached_figures(db: Session) -> Figures:
-    return await db.value(Figures, "cached_figures", timeout=_FIGURES_SECONDS)
+    return await db.value(Figures, "trueup.cached_figures", timeout=_FIGURES_SECONDS)
 
 
 async def status(db: Session) -> Status:
@@ -147,8 +147,8 @@ async def stuck(db: Session) -> dict[str, list[Stuck]]:
 
 
 async def entitlement(db: Session, workspace_id: str) -> Entitlement:
-    return await db.row(Entitlement, "entitlement", workspace_id)
+    return await db.row(Entitlement, "trueup.entitlement", workspace_id)
 
 
 async def entitlement_details(db: Session, workspace_id: str) -> EntitlementDetails:
-    return await db.row(EntitlementDetails, "entitlement_details", workspace_id)
+    return await db.row(EntitlementDetails, "trueup.entitlement_details", workspace_id)

@@ -27,26 +27,28 @@ class Range:
 
 async def open_ranges(db: Session, run: Run) -> list[Range]:
     """Starts a scan unless one is open."""
-    return await db.rows(Range, "open_scan", run.token, timeout=_COMPARE_SECONDS)
+    return await db.rows(Range, "trueup.open_scan", run.token, timeout=_COMPARE_SECONDS)
 
 
 async def priority(db: Session) -> Priority:
     """A listing goes before the events that it can stand in for, and is otherwise background work."""
-    return Priority.WAVE if await db.value(bool, "listing_pays", Priority.EVENT) else Priority.PAID
+    return Priority.WAVE if await db.value(bool, "trueup.listing_pays", Priority.EVENT) else Priority.PAID
 
 
 async def save_page(db: Session, run: Run, part: Range, page: Iterable[Scanned], split_at: int | None) -> list[Range]:
     """Stores the range's cursor too; none ends the range. Returns the range that `split_at` split off, if any."""
     rows = [(listed.customer, listed.stored(), listed.dates()) for listed in page if is_name(listed.customer)]
-    return await db.rows(Range, "save_scan_page", run.token, part.id, rows, part.cursor, split_at)
+    return await db.rows(Range, "trueup.save_scan_page", run.token, part.id, rows, part.cursor, split_at)
 
 
 async def compare(db: Session, run: Run) -> State:
     """Compares every workspace with the complete listing, and returns the totals."""
-    while not (totals := await db.optional(State, "compare_scan", run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS)):
+    while not (
+        totals := await db.optional(State, "trueup.compare_scan", run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS)
+    ):
         pass
     return totals
 
 
 async def discard(db: Session, run: Run) -> None:
-    await db.run("discard_scan", run.token, timeout=_COMPARE_SECONDS)
+    await db.run("trueup.discard_scan", run.token, timeout=_COMPARE_SECONDS)

@@ -77,4 +77,4 @@ async def claim(db: Session, workspace_ids: Sequence[str], lane: Priority, rate:
 
 
 async def finish(db: Session, results: Sequence[Result], stuck_retry: float) -> list[Finished]:
-    return await db.rows(Finished, "finish_claims", results, timedelta(seconds=stuck_retry))
+    return await db.rows(Finished, "trueup.finish_claims", results, timedelta(seconds=stuck_retry))

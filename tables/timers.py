@@ -29,23 +29,23 @@ async def claim(db: Session, name: str, period: float, lease: float) -> Run | No
 
 async def lease(db: Session, run: Run, seconds: float, timeout: float = 5) -> bool:
     """Hold the timer for this long from now. False if another worker has taken it over."""
-    return await db.value(bool, "lease_timer", run.name, run.token, timedelta(seconds=seconds), timeout=timeout)
+    return await db.value(bool, "trueup.lease_timer", run.name, run.token, timedelta(seconds=seconds), timeout=timeout)
 
 
 async def save(db: Session, run: Run, state: State) -> None:
-    await db.run("save_timer", run.name, run.token, state)
+    await db.run("trueup.save_timer", run.name, run.token, state)
 
 
 async def finish(db: Session, run: Run, state: State) -> None:
-    await db.run("finish_timer", run.name, run.token, state)
+    await db.run("trueup.finish_timer", run.name, run.token, state)
 
 
 async def installed_at(db: Session) -> float:
-    return await db.value(float, "installed_at")
+    return await db.value(float, "trueup.installed_at")
 
 
 async def prune(db: Session, history_days: float) -> None:
-    while await db.value(bool, "prune", timedelta(days=history_days), _PRUNE_BATCH, timeout=60):
+    while await db.value(bool, "trueup.prune", timedelta(days=history_days), _PRUNE_BATCH, timeout=60):
         pass
 
 
@@ -54,4 +54,4 @@ async def heartbeat(db: Session, worker_id: str, version: str, transport: str, p
 
 
 async def sign_off(db: Session, worker_id: str) -> None:
-    await db.run("sign_off", worker_id, timeout=1)
+    await db.run("trueup.sign_off", worker_id, timeout=1)

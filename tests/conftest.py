@@ -75,7 +75,7 @@ def postgres():
     # On a disk, copying a database for each test takes a third of the time. A container's /dev/shm may be tiny.
     has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 << 30
     with tempfile.TemporaryDirectory(dir=MEMORY if has_room else None) as folder, Postgres(Path(folder)) as server:
-        server.make_cheap()
+        server.take_plain_passwords()
         yield server
 
 

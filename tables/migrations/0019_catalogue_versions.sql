@@ -8,10 +8,11 @@ UPDATE trueup.config SET catalogue_version = 1 WHERE EXISTS (SELECT FROM trueup.
 
 ALTER TABLE trueup.definitions ADD COLUMN is_finished boolean NOT NULL DEFAULT false, ADD COLUMN names text[];
 INSERT INTO trueup.definitions (checksum, names) VALUES ('', '{
-    allowance, ask, background_turn, budget_wait, catalogue_lock, choices, days_in, derived, guard_renewals, if_plain,
-    make_moves, make_next_moves, moments, moved, needed_moves, note_written, overdue, pass_on, phases, priority_of,
-    queue_last_releases_work, rederived, release, resolution, revise_moves, save_claims, standing_at, still_used, store,
-    switch_catalogue, switch_lock, synced_rows, take_read, try_lock, wakeup_for, warn
+    allowance, ask, background_turn, beside_a_fresh_sync, budget_wait, catalogue_lock, check_catalogue, choices, days_in,
+    derive, derived, guard_renewals, if_plain, make_moves, make_next_moves, moments, moved, needed_moves, note_written,
+    overdue, pass_on, phases, priority_of, queue_last_releases_work, rederived, release, resolution, revise_moves,
+    save_claims, standing_at, still_used, store, switch_catalogue, switch_lock, synced_rows, take_read, try_lock,
+    wakeup_for, warn
 }') ON CONFLICT (only_row) DO UPDATE SET names = excluded.names;
 
 ALTER TYPE trueup.source ADD ATTRIBUTE rank integer;

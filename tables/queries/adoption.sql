@@ -1,5 +1,5 @@
 -- name: derive_each
-SELECT plan, seats FROM jsonb_array_elements($1) WITH ORDINALITY AS given (subscriptions, place), trueup.derive(subscriptions)
+SELECT plan, seats FROM jsonb_array_elements($1) WITH ORDINALITY AS given (subscriptions, place), trueup.derive_at(subscriptions)
 ORDER BY place;
 
 -- name: judge_links

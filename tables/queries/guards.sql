@@ -1,9 +1,6 @@
 -- name: guard_count
 SELECT count(*) FROM trueup.enforced_limits;
 
--- name: broken_guards
-SELECT * FROM trueup.broken_guards();
-
 -- name: failing_counts
 -- Those for which broken_guards has no better explanation.
 SELECT * FROM trueup.failing_counts() WHERE (relation, resource) NOT IN (SELECT relation, resource FROM trueup.broken_guards());

@@ -11,9 +11,6 @@ SELECT base_plan IS NOT NULL FROM trueup.config;
 -- name: isolation
 SELECT current_setting('default_transaction_isolation');
 
--- name: rehearse_event
-SELECT trueup.rehearse_event();
-
 -- name: grant_access
 SELECT trueup.grant_access($1::text::name, $2);
 

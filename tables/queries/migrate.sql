@@ -40,9 +40,6 @@ SELECT to_regclass('trueup.config') IS NOT NULL;
 -- name: has_structure_version
 SELECT to_regprocedure('trueup.structure_version()') IS NOT NULL;
 
--- name: structure_version
-SELECT trueup.structure_version();
-
 -- name: first_rows
 -- The rows that migrations insert, for tables that were restored empty. A migration that adds one adds it here too.
 INSERT INTO trueup.config DEFAULT VALUES ON CONFLICT DO NOTHING;

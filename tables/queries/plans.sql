@@ -1,6 +1,3 @@
--- name: catalogue
-SELECT trueup.catalogue();
-
 -- name: lapse_line
 SELECT nullif(lapse_line, '-infinity') FROM trueup.freshness;
 
@@ -75,6 +72,3 @@ ORDER BY 3, 1;
 -- name: switch_catalogue
 DELETE FROM trueup.unknown_prices WHERE ARRAY[price_id, product_id] && (SELECT ids FROM trueup.known_ids);
 SELECT trueup.end_dropped_overrides(), trueup.announce('');
-
--- name: rederive_some
-SELECT trueup.rederive_some();

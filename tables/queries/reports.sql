@@ -1,6 +1,3 @@
--- name: cached_figures
-SELECT trueup.cached_figures();
-
 -- name: current_figures
 SELECT trueup.current_figures() || trueup.current_totals();
 
@@ -34,7 +31,7 @@ ORDER BY 1;
 -- name: double_payers
 -- Of one workspace, or of all. Subscriptions that have ended are stored last.
 SELECT workspace_id, customer_id, jsonb_object_agg(d.subscription_id, d.plan) AS subscriptions
-FROM trueup.workspaces AS w, jsonb_array_elements(subscriptions) AS s, trueup.derive(jsonb_build_array(s)) AS d
+FROM trueup.workspaces AS w, jsonb_array_elements(subscriptions) AS s, trueup.derive_at(jsonb_build_array(s)) AS d
 WHERE (workspace_id = $1 OR $1 IS NULL) AND w.plan IS NOT NULL AND NOT trueup.has_ended(subscriptions #>> '{1,status}')
     AND d.plan IS NOT NULL
 GROUP BY 1, 2 HAVING count(*) > 1
@@ -51,12 +48,6 @@ SELECT w.workspace_id, w.customer_id, s.effective_plan, s.lapses_at,
 FROM trueup.workspaces AS w, LATERAL (SELECT * FROM trueup.standing WHERE workspace_id = w.workspace_id LIMIT 1) AS s
 WHERE w.failures >= trueup.stuck_after()
 ORDER BY lapses_at, workspace_id;
-
--- name: entitlement
-SELECT * FROM trueup.entitlement($1::text);
-
--- name: entitlement_details
-SELECT * FROM trueup.entitlement_details($1::text);
 
 -- name: standing_at
 SELECT e.*, (r).sources[1].kind AS source, to_jsonb((r).sources) AS sources, (r).raised_by, quota_stops
@@ -83,7 +74,4 @@ ORDER BY id DESC LIMIT $2;
 
 -- name: derive
 SELECT coalesce(plan, (SELECT base_plan FROM trueup.config)) AS plan, seats, subscription_id, status, reason
-FROM trueup.derive($1);
-
--- name: usage
-SELECT * FROM trueup.usage($1::text);
+FROM trueup.derive_at($1);

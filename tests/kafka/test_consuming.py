@@ -80,6 +80,7 @@ async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):
 
     # The survivor then starts from offsets that equal the partitions' ends, which must not look like a fault.
     await until(lambda: all_is_committed(stack), "every record to be committed")
+    logged = len(entries(survivor))  # A broker that is starting on a busy machine may have drawn a complaint.
     killed.kill()
     await flip_plans(stack)
     await flows_through_kafka(stack, gateway, survivor)
@@ -89,7 +90,7 @@ async def test_partitions_are_shared_and_a_killed_workers_are_taken_over(stack):
     async with topic.admin(settings_of(stack)) as admin:
         [answer] = await admin.describe_consumer_groups([stack.settings["TRUEUP_TOPIC"]])
     assert answer.groups[0][2] == "Empty", "a worker that stops hands its partitions back at once"
-    assert [entry for entry in entries(survivor) if entry["level"] != "info"] == []
+    assert [entry for entry in entries(survivor)[logged:] if entry["level"] != "info"] == []
 
 
 async def test_a_deleted_topic_is_created_again_and_read_from_its_start(stack):

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 
 from tables import operators, reports
-from tables.database import SQL
 from tables.queue import Priority
 from tests.pricing.support import CATALOGUE, DAY, store
 
@@ -63,7 +62,7 @@ async def test_an_add_on_alone_is_swept_and_watched_like_a_paid_plan(stack):
     assert await figures(stack, "paid_workspaces", "next_lapse_seconds") == [1, pytest.approx(7200, abs=300)]
     await stack.age(hours=3)
     assert (await stack.plan("w"), await figures(stack, "lapsed_workspaces")) == (("free", "stale"), [1])
-    await stack.sql.execute(SQL["sweep"], timedelta(hours=1), 10)
+    await stack.sql.execute("SELECT trueup.sweep($1, $2)", timedelta(hours=1), 10)
     assert (await stack.queued("w"))["priority"] == Priority.PAID
     await store(stack, "w", ("canceled", {"price_sso": 1}))
     assert (await figures(stack, "paid_workspaces"), await stack.history("w")) == ([0], [])

@@ -20,10 +20,10 @@ class Postgres(postgres.Postgres):
         self._spare = self._spare or Postgres(self.data_dir / "spare")
         return self._spare
 
-    def make_cheap(self):
-        """For a server that is never crashed. asyncpg spends more on a SCRAM login than most tests do on all else."""
+    def take_plain_passwords(self):
+        """asyncpg spends more on a SCRAM login than many tests do on all else."""
         (self._cluster / "pg_hba.conf").write_text(f"host all all {HOST}/32 password\n")
-        self._sql("ALTER SYSTEM SET fsync = off", "ALTER SYSTEM SET full_page_writes = off", "SELECT pg_reload_conf()")
+        self._sql("SELECT pg_reload_conf()")
 
     def start_standby(self):
         """Returns once no commit here is reported, or visible, before the standby has it."""

@@ -14,7 +14,7 @@ import pytest
 
 from runtime.settings import Settings
 from tables import operators
-from tables.database import SQL, Database, Transaction
+from tables.database import Database, Transaction, statement
 from tables.errors import DatabaseUnavailableError
 from tests.docs.markdown import ROOT
 from tests.harness import Stack, until
@@ -142,16 +142,14 @@ async def locks_all(holder, tables):
 
 
 async def test_whatever_a_service_repeats_has_a_lock_timeout(stack):
-    repeated = [
-        name
-        for file in ("sync", "timers", "account")
-        for name in re.findall(r"-- name: (\w+)", (ROOT / f"tables/queries/{file}.sql").read_text())
-        if name not in ("mode", "set_mode", "book_read_by_hand", "expected")  # Those are commands'.
-    ]
+    modules = ("sync", "events", "queue", "timers", "scan", "account")
+    text = "".join((ROOT / f"tables/{module}.py").read_text() for module in modules)
+    of_commands = {"mode", "set_mode", "book_read_by_hand", "expected"}
+    queries = {*re.findall(r'"([\w.]+)"', text), "trueup.cached_figures"} - of_commands
+    functions = {name for query in queries for name in re.findall(r"(trueup\.\w+)\(", statement(query, 0))}
+    assert {"trueup.claim_syncs", "trueup.sweep"} <= functions
     query = "SELECT array_to_string(proconfig, ' ') ~ 'lock_timeout' FROM pg_proc WHERE oid = $1::text::regproc"
-    for name in (*repeated, "cached_figures"):
-        for function in re.findall(r"(trueup\.\w+)\(", SQL[name]):
-            assert await stack.sql.fetchval(query, function), name
+    assert [function for function in functions if not await stack.sql.fetchval(query, function)] == []
 
 
 async def test_a_statement_that_is_given_up_on_is_cancelled_and_called_by_its_name(stack):

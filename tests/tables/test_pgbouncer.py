@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,7 +12,8 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from tables.database import SQL
+from tables.database import SQL, statement
+from tests.docs.markdown import ROOT
 from tests.harness import reaches
 from tests.usage.support import CATALOGUE, ISOLATIONS, LAST_UNIT, consume, every_shape, used
 from trueup.local.ports import free_port, is_free
@@ -115,8 +117,12 @@ async def test_no_query_makes_the_driver_look_up_a_type(stack):
     """Behind PgBouncer that lookup runs with JIT on, and takes seconds on a busy server."""
     connection = await stack.connect()
     statements = {name: sql for name, sql in SQL.items() if "%" not in sql and sql.count(";") == 1}
-    assert {"heartbeat", "workers", "judge_links", "write_links"} <= statements.keys()
+    source = "".join(path.read_text() for path in (ROOT / "tables").glob("*.py"))
+    for name in re.findall(r'"trueup\.([a-z_]+)"', source):
+        count = await connection.fetchval("SELECT max(pronargs) FROM pg_proc WHERE proname = $1", name)
+        statements[name] = statement(f"trueup.{name}", count)
+    assert {"heartbeat", "workers", "judge_links", "write_links", "grant_plan"} <= statements.keys()
     for name, sql in statements.items():
-        statement = await connection.prepare(sql)
-        for each in (*statement.get_parameters(), *(column.type for column in statement.get_attributes())):
+        prepared = await connection.prepare(sql)
+        for each in (*prepared.get_parameters(), *(column.type for column in prepared.get_attributes())):
             assert each.name == "text[]" or (each.kind, each.schema) == ("scalar", "pg_catalog"), name

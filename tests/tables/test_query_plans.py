@@ -92,7 +92,7 @@ async def tick(sql):
 
 
 async def sweep(sql):
-    assert await sql.fetchval(SQL["sweep"], HOUR, 100) >= 45
+    assert await sql.fetchval("SELECT trueup.sweep($1, $2)", HOUR, 100) >= 45
 
 
 async def claim(sql):
@@ -111,7 +111,10 @@ async def claim_and_finish(sql):
         }
         for workspace, row in zip(DUE, await claim(sql), strict=True)
     ]
-    assert {row["outcome"] for row in await sql.fetch(SQL["finish_claims"], results, HOUR)} == {"changed", "unchanged"}
+    assert {row["outcome"] for row in await sql.fetch("SELECT * FROM trueup.finish_claims($1, $2)", results, HOUR)} == {
+        "changed",
+        "unchanged",
+    }
 
 
 async def accept_events(sql):
@@ -196,7 +199,7 @@ async def usage(sql):
 
 
 async def prune(sql):
-    await sql.fetchval(SQL["prune"], timedelta(days=400), 5000)
+    await sql.fetchval("SELECT trueup.prune($1, $2)", timedelta(days=400), 5000)
     assert not await sql.fetchval("SELECT true FROM trueup.events WHERE event_id = 'evt_1'")
 
 
@@ -204,9 +207,16 @@ async def feed(sql):
     """Five announcements, five ends and a batch of a recheck; and then both readers."""
     announced = [f"w{n}" for n in range(201, 206)]
     before = await sql.fetchval("SELECT trueup.newest_change() FROM trueup.announce_in_bulk($1)", [*announced, ""])
-    assert await sql.fetchval(SQL["write_feed"], 10)
-    assert len(await sql.fetch(SQL["changes"], before, 1000)) >= 15
-    assert len((await sql.fetchrow(SQL["topic_batch"], before, "w5", {"w9": 1}, 10))["records"]) >= 20
+    assert await sql.fetchval("SELECT trueup.write_feed($1)", 10)
+    assert len(await sql.fetch("SELECT * FROM trueup.changes($1, $2)", before, 1000)) >= 15
+    assert (
+        len(
+            (await sql.fetchrow("SELECT * FROM trueup.topic_batch($1, $2, $3, $4)", before, "w5", {"w9": 1}, 10))[
+                "records"
+            ]
+        )
+        >= 20
+    )
 
 
 QUERIES = [

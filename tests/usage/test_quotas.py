@@ -7,7 +7,6 @@ from uuid import uuid4
 import asyncpg
 import pytest
 
-from tables.database import SQL
 from tests.harness import PAYING
 from tests.pricing.support import DAY, refused, set_clock, store
 from tests.usage.support import ISOLATIONS, consume, is_waiting, one_winner, over_limit, race, usage, used
@@ -173,7 +172,7 @@ async def test_old_counters_and_keys_are_pruned_unless_they_still_count_or_are_h
     await holder.execute("BEGIN")
     await consume(holder, "monthly", 1, "old", "held")
 
-    rounds = [await stack.sql.fetchval(SQL["prune"], timedelta(days=30), 1) for _ in range(5)]
+    rounds = [await stack.sql.fetchval("SELECT trueup.prune($1, $2)", timedelta(days=30), 1) for _ in range(5)]
     assert (rounds[0], rounds[-1]) == (True, False)
     await holder.execute("COMMIT")
     counters = await stack.sql.fetch("SELECT workspace_id, quota, used FROM trueup.counters ORDER BY 1, 2")

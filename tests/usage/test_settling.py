@@ -8,7 +8,6 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from tables.database import SQL
 from tests.customers import BUSINESS, START, at, new_world
 from tests.pricing.support import refused
 from tests.usage.support import ISOLATIONS, consume, is_waiting, over_limit, race, used
@@ -260,6 +259,6 @@ async def test_windows_are_kept_as_long_as_the_history(world, w):
         await w.consume(150)
         await world.wait(days=100)
     for days, kept in ((400, 3), (200, 2), (100, 1), (1, 0)):
-        while await w.sql.fetchval(SQL["prune"], timedelta(days=days), 1):
+        while await w.sql.fetchval("SELECT trueup.prune($1, $2)", timedelta(days=days), 1):
             pass
         assert await w.windows("overage") == [(50,)] * kept

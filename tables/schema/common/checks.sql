@@ -51,17 +51,6 @@ BEGIN
     END IF;
 END $$;
 
--- Every workspace has a plan once there is a catalogue.
-CREATE OR REPLACE FUNCTION trueup.check_catalogue(effective_plan text) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF effective_plan IS NULL THEN
-        RAISE EXCEPTION 'trueup has no plan catalogue' USING ERRCODE = 'object_not_in_prerequisite_state', HINT = CASE
-            WHEN EXISTS (SELECT FROM trueup.config) THEN 'Run `trueup plans apply FILE`.'
-            ELSE 'Its tables were restored without rows. Run `trueup migrate`, and then `trueup plans apply FILE`.'
-        END;
-    END IF;
-END $$;
-
 CREATE OR REPLACE FUNCTION trueup.check_plan(plan text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM trueup.plans WHERE name = plan) THEN

@@ -68,17 +68,9 @@ CREATE OR REPLACE FUNCTION trueup.ranked_items(subscriptions jsonb, moment times
 $$;
 
 -- The one row that speaks for a customer.
-CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestamptz) RETURNS TABLE (
+CREATE OR REPLACE FUNCTION trueup.derive_at(subscriptions jsonb, moment timestamptz DEFAULT now()) RETURNS TABLE (
     plan text, seats bigint, subscription_id text, status text, reason text, grace_until timestamptz, until timestamptz
-) LANGUAGE sql STABLE ROWS 1 AS $$
-    SELECT * FROM trueup.ranked_items(subscriptions, moment) LIMIT 1
-$$;
-
-CREATE OR REPLACE FUNCTION trueup.derive(subscriptions jsonb)
-RETURNS TABLE (plan text, seats bigint, subscription_id text, status text, reason text)
-LANGUAGE sql STABLE ROWS 1 AS $$
-    SELECT plan, seats, subscription_id, status, reason FROM trueup.derive_at(subscriptions, now())
-$$;
+) LANGUAGE sql STABLE ROWS 1 AS 'SELECT * FROM trueup.ranked_items(subscriptions, moment) LIMIT 1';
 
 -- The add-ons bought, on subscriptions that some plan of theirs could accept. Which of them count is for the resolution.
 CREATE OR REPLACE FUNCTION trueup.addons_bought(subscriptions jsonb) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$

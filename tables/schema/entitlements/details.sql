@@ -36,12 +36,10 @@ BEGIN
         WHEN (r.sources[1]).kind = 'trial' THEN (r.sources[1]).ends
         WHEN r.price_id IS NOT NULL AND r.status = 'trialing' THEN trueup.time_of(dates, 'trial_end')
     END;
-    IF trueup.has_ended(r.status) THEN
-        NULL;
-    ELSIF subscription ->> 'cancels' = 'period_end' THEN
+    IF subscription ->> 'cancels' = 'period_end' AND NOT trueup.has_ended(r.status) THEN
         -- Items may differ in their periods, and then the first to end is the subscription's.
         r.cancel_at := (SELECT min(trueup.time_of(value, 'end')) FROM jsonb_each(dates -> 'periods'));
-    ELSE
+    ELSIF NOT trueup.has_ended(r.status) THEN
         r.cancel_at := trueup.time_of(subscription, 'cancels');
     END IF;
     r.changes_at := trueup.next_change(r);

@@ -22,6 +22,7 @@ DECLARE
     p trueup.plans;
     paid_seats bigint;
     addons trueup.addons[];
+    fresh trueup.resolved;
 BEGIN
     -- 1. What is stored. A workspace that trueup has never heard of has no row.
     SELECT stored, synced.at AS synced_at, base_plan, freshness, extended_until,
@@ -126,7 +127,9 @@ BEGIN
 
     -- 6. It has lapsed if a fresh sync would give it something else.
     IF NOT is_fresh AND w.plan IS NOT NULL THEN
-        r := trueup.beside_a_fresh_sync(r, trueup.resolve(id, moment, is_fresh => true));
+        fresh := trueup.resolve(id, moment, is_fresh => true);
+        r.changes_at := least(r.changes_at, fresh.changes_at);
+        r.reason := CASE WHEN trueup.has_the_same(r, fresh) THEN r.reason ELSE 'stale' END;
     END IF;
 END $$;
 
@@ -134,20 +137,14 @@ CREATE OR REPLACE FUNCTION trueup.has_the_same(a trueup.resolved, b trueup.resol
 RETURN (a.effective_plan, a.limits, a.allowances, a.features, a.addons)
     IS NOT DISTINCT FROM (b.effective_plan, b.limits, b.allowances, b.features, b.addons);
 
-CREATE OR REPLACE FUNCTION trueup.beside_a_fresh_sync(INOUT r trueup.resolved, fresh trueup.resolved)
-LANGUAGE plpgsql IMMUTABLE AS $$
-BEGIN
-    r.changes_at := least(r.changes_at, fresh.changes_at);
-    IF NOT trueup.has_the_same(r, fresh) THEN
-        r.reason := 'stale';
-    END IF;
-END $$;
-
 -- What a workspace has now. Raises if there is no catalogue.
 CREATE OR REPLACE FUNCTION trueup.resolved_now(workspace text, OUT r trueup.resolved) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     r := trueup.resolve(workspace, trueup.clock());
     IF r.effective_plan IS NULL THEN
-        PERFORM trueup.check_catalogue(NULL);
+        RAISE EXCEPTION 'trueup has no plan catalogue' USING ERRCODE = 'object_not_in_prerequisite_state', HINT = CASE
+            WHEN EXISTS (SELECT FROM trueup.config) THEN 'Run `trueup plans apply FILE`.'
+            ELSE 'Its tables were restored without rows. Run `trueup migrate`, and then `trueup plans apply FILE`.'
+        END;
     END IF;
 END $$;

@@ -11,7 +11,7 @@ BEGIN
     ));
     IF said @> '[{"status": "trialing"}]' THEN
         UPDATE trueup.subscription_owners AS o
-        SET paid_plan = (SELECT plan FROM trueup.derive(jsonb_build_array(before)) WHERE status = 'active')
+        SET paid_plan = (SELECT plan FROM trueup.derive_at(jsonb_build_array(before)) WHERE status = 'active')
         FROM jsonb_array_elements(was) AS before
         WHERE o.subscription_id = before ->> 'id' AND before ->> 'status' <> 'trialing'
             AND trueup.subscription(said, before ->> 'id') ->> 'status' = 'trialing';

@@ -24,7 +24,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 guards_to_remember,guards_to_restore}'),
             ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
                 grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
-            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive,derive_at,ranked_items,items,
+            ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive_at,ranked_items,items,
                 unknown_items,has_ended,standing_of,owner,rights,access_faults,respelled,
                 broken_guards,failing_counts,guard_fault,guard_form,columns_used,row_security_advice,or_give_up}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
