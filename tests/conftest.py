@@ -75,7 +75,7 @@ def postgres():
     # On a disk, copying a database for each test takes a third of the time. A container's /dev/shm may be tiny.
     has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 << 30
     with tempfile.TemporaryDirectory(dir=MEMORY if has_room else None) as folder, Postgres(Path(folder)) as server:
-        server.take_plain_passwords()
+        server.take_md5_passwords()
         yield server
 
 
@@ -94,25 +94,20 @@ async def template(postgres):
 
 
 @pytest.fixture(scope="session")
-def new_stack(postgres, template, tmp_path_factory):
+async def new_stack(postgres, template, tmp_path_factory):
     @contextlib.asynccontextmanager
     async def create(*, migrated=True):
-        name, server = f"test_{uuid4().hex[:12]}", postgres.url.removesuffix("trueup")
-
-        async def administer(statement):
-            connection = await asyncpg.connect(postgres.superuser_url.removesuffix("trueup") + "postgres")
-            await connection.execute(statement)
-            await connection.close()
-
-        source = template if migrated else "template0"
-        await administer(f"CREATE DATABASE {name} OWNER trueup TEMPLATE {source} STRATEGY FILE_COPY")
+        name, source = f"test_{uuid4().hex[:12]}", template if migrated else "template0"
+        await administrator.execute(f"CREATE DATABASE {name} OWNER trueup TEMPLATE {source} STRATEGY FILE_COPY")
         try:
-            async with Stack(server + name, tmp_path_factory.mktemp("stack")) as stack:
+            async with Stack(postgres.url.removesuffix("trueup") + name, tmp_path_factory.mktemp("stack")) as stack:
                 yield stack
         finally:
-            await administer(f"DROP DATABASE {name} WITH (FORCE)")
+            await administrator.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
-    return create
+    url = postgres.superuser_url.removesuffix("trueup") + "postgres"
+    async with asyncpg.create_pool(url, min_size=1, max_size=2) as administrator:
+        yield create
 
 
 @pytest.fixture

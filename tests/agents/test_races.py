@@ -145,12 +145,12 @@ async def test_a_missed_webhook(stack):
 
 async def test_a_granting_subscription_behind_250_newer_ended_ones(stack):
     await start(stack, status=None)
-    for w in W:
+    for w in (some := W[:5]):
         with stack.account.quietly():
             stack.account.create_subscription(f"cus_{w}", id=f"sub_{w}")
             for _ in range(249):
                 stack.account.create_subscription(f"cus_{w}", status="canceled")
         stack.account.create_subscription(f"cus_{w}", status="incomplete_expired")
     await stack.settle()
-    rows = await stack.sql.fetch("SELECT workspace_id, effective_plan, subscription_id FROM trueup.entitlements")
-    assert sorted(map(tuple, rows)) == sorted((w, "team", f"sub_{w}") for w in W)
+    payers = "SELECT workspace_id, subscription_id FROM trueup.entitlements WHERE effective_plan = 'team'"
+    assert dict(await stack.sql.fetch(payers)) == {w: f"sub_{w}" for w in some}

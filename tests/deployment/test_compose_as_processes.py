@@ -147,6 +147,7 @@ async def finished(child):
     return await asyncio.to_thread(child.wait, 90)
 
 
+@pytest.mark.long
 async def test_the_installation_comes_up_works_and_goes_down(services, bare_stack):
     with contextlib.ExitStack() as exits:
         site = Installation(services, bare_stack, exits)

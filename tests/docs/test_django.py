@@ -7,10 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.docs.markdown import ROOT, blocks
 from trueup.local.service import environment
 
 
+@pytest.mark.long
 async def test_its_own_tests_pass_with_only_the_printed_script(bare_stack):
     folder = shutil.copytree(
         ROOT / "examples/django", bare_stack.folder / "app", ignore=shutil.ignore_patterns(".venv")

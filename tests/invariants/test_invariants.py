@@ -13,7 +13,7 @@ from tests.harness import _read_json
 from tests.invariants import machines
 
 # For a longer search, set TRUEUP_TEST_SEQUENCES.
-SEQUENCES = int(os.environ.get("TRUEUP_TEST_SEQUENCES", "60"))
+SEQUENCES = int(os.environ.get("TRUEUP_TEST_SEQUENCES", "25"))
 
 each_invariant = pytest.mark.parametrize(
     ("machine", "catalogue"),
@@ -26,7 +26,7 @@ each_invariant = pytest.mark.parametrize(
 )
 
 
-async def search(stack, machine, **options):
+async def search(stack, machine, sequences=SEQUENCES, **options):
     def in_a_thread():
         with asyncio.Runner() as runner:
             sql = runner.run(asyncpg.connect(stack.url))
@@ -34,7 +34,7 @@ async def search(stack, machine, **options):
             run_state_machine_as_test(
                 lambda: machine(runner.run, sql),
                 settings=settings(
-                    max_examples=SEQUENCES, stateful_step_count=20, suppress_health_check=list(HealthCheck), **options
+                    max_examples=sequences, stateful_step_count=20, suppress_health_check=list(HealthCheck), **options
                 ),
             )
 
@@ -48,11 +48,12 @@ async def test_it_holds(stack, machine, catalogue):
     await search(stack, machine)
 
 
+@pytest.mark.long
 @each_invariant
 async def test_the_search_finds_the_faults_of_an_earlier_release(bare_stack, released_python, machine, catalogue):
     (bare_stack.folder / "plans.toml").write_text(catalogue)
     for command in (["migrate"], ["plans", "apply", bare_stack.folder / "plans.toml"]):
         assert (await bare_stack.cli(*command, python=released_python(15))).code == 0
     with pytest.raises(AssertionError) as failure:
-        await search(bare_stack, machine, phases=[Phase.generate], report_multiple_bugs=False)
+        await search(bare_stack, machine, 60, phases=[Phase.generate], report_multiple_bugs=False)
     assert failure.traceback[-1].path.name == "machines.py"

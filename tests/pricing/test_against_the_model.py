@@ -133,7 +133,7 @@ def ends(file, made, now):
     return sorted({end for end in (made.fresh_until, *graces, *(t["until"] for t in things)) if end and end > now})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 3))])
 async def test_every_read_agrees_with_the_model(stack, seed):
     chance, reader, made, seen = random.Random(seed), await stack.connect(), {}, Counter()
     await stack.sql.execute(CLOCK)

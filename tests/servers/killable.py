@@ -20,10 +20,11 @@ class Postgres(postgres.Postgres):
         self._spare = self._spare or Postgres(self.data_dir / "spare")
         return self._spare
 
-    def take_plain_passwords(self):
-        """asyncpg spends more on a SCRAM login than many tests do on all else."""
-        (self._cluster / "pg_hba.conf").write_text(f"host all all {HOST}/32 password\n")
-        self._sql("SELECT pg_reload_conf()")
+    def take_md5_passwords(self):
+        """A SCRAM login costs each side more than many tests spend on all else. Other roles still use it."""
+        (self._cluster / "pg_hba.conf").write_text(f"host all all {HOST}/32 md5\n")
+        renewal = f"ALTER ROLE trueup PASSWORD '{self.password}'"
+        self._sql("SET password_encryption = md5", renewal, "SELECT pg_reload_conf()")
 
     def start_standby(self):
         """Returns once no commit here is reported, or visible, before the standby has it."""

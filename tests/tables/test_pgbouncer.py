@@ -118,7 +118,7 @@ async def test_no_query_makes_the_driver_look_up_a_type(stack):
     connection = await stack.connect()
     statements = {name: sql for name, sql in SQL.items() if "%" not in sql and sql.count(";") == 1}
     source = "".join(path.read_text() for path in (ROOT / "tables").glob("*.py"))
-    for name in re.findall(r'"trueup\.([a-z_]+)"', source):
+    for name in re.findall(r'"trueup\.([a-z_]+)"[,)]', source):
         count = await connection.fetchval("SELECT max(pronargs) FROM pg_proc WHERE proname = $1", name)
         statements[name] = statement(f"trueup.{name}", count)
     assert {"heartbeat", "workers", "judge_links", "write_links", "grant_plan"} <= statements.keys()
