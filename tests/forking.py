@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -20,20 +21,20 @@ _IMPORTS = ("trueup.cli", "trueup.service", "trueup.diagnosis.checks", "agents.w
 
 
 @functools.cache
-def _server():
+def _server(python):
     """It ends when this process does, which closes the socket."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
-        command = [sys.executable, "-P", __file__]
+        command = [python, "-P", __file__]
         return ours, subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, process_group=0)
 
 
-def launcher(python, settings):
-    """Another installation needs a real start, and so does a setting that some library may read as it is imported."""
+def launcher(settings):
+    """A setting that some library may read as it is imported needs a real start."""
     is_ours = all(
         name.startswith(("DATABASE_URL", "STRIPE_API_", "STRIPE_WEBHOOK_", "KAFKA_", "TRUEUP_")) for name in settings
     )
-    return Forked if is_ours and not python else subprocess.Popen
+    return Forked if is_ours else subprocess.Popen
 
 
 class Forked:
@@ -45,7 +46,7 @@ class Forked:
         self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             request = json.dumps([args, env, process_group, str(Path.cwd())]).encode()
-            socket.send_fds(_server()[0], [request], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
+            socket.send_fds(_server(str(command[0]))[0], [request], [theirs.fileno(), stdout.fileno(), stderr.fileno()])
         self.pid = int(self._news.recv(32))
 
     def poll(self):
@@ -73,7 +74,8 @@ class Forked:
 
 def _serve():
     for name in _IMPORTS:
-        importlib.import_module(name)
+        with contextlib.suppress(ModuleNotFoundError):  # An earlier release has not all of them.
+            importlib.import_module(name)
     gc.freeze()
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -104,7 +106,7 @@ def _watch(request, news, out, err):
     os.environ.clear()
     os.environ.update(env)
     sys.argv = ["trueup", *args]
-    sys.modules["trueup.cli"].main()
+    runpy.run_module("trueup", run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class Stack:
         if role == "gateway" and self._has_gateway_role and not python:
             settings.setdefault("DATABASE_URL", self.settings["DATABASE_URL"].replace("//trueup:", "//gateway:"))
         settings, log = self.settings | settings, self.folder / f"{role}-{len(self.services)}.log"
-        service = Service(role, settings, log, python, launcher(python, settings))
+        service = Service(role, settings, log, python, launcher(settings))
         self.services.append(service)
         if role != "worker":
             self.webhooks.url = service.webhook_url
@@ -134,7 +134,7 @@ class Stack:
                 command,
                 log=log,
                 env=environment(self.settings),
-                launch=launcher(None, self.settings),
+                launch=launcher(self.settings),
             )
         )
         return self.services[-1]
@@ -168,7 +168,7 @@ class Stack:
     async def cli(self, *args, python=None, **settings):
         command, settings = [python or sys.executable, "-P", "-m", "trueup", *map(str, args)], self.settings | settings
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            process = launcher(python, settings)(
+            process = launcher(settings)(
                 command, env=environment(settings), stdin=subprocess.DEVNULL, stdout=out, stderr=err
             )
             try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import signal
@@ -25,10 +26,20 @@ POOL = 3
 W = [f"w{number}" for number in range(60)]
 
 
-@pytest.fixture
-async def stack(tmp_path):
-    with Postgres(tmp_path / "postgres") as postgres:
+@pytest.fixture(scope="module")
+async def installed(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("installed")) as postgres:
         await install_example({"DATABASE_URL": postgres.url})
+    return postgres.data_dir
+
+
+@pytest.fixture
+async def stack(installed, tmp_path):
+    await asyncio.to_thread(subprocess.run, ["cp", "-Rp", installed, tmp_path / "postgres"], check=True)
+    (settings := tmp_path / "postgres/postgres.json").write_text(
+        json.dumps(json.loads(settings.read_text()) | {"ports": {}})
+    )
+    with Postgres(tmp_path / "postgres") as postgres:
         async with Stack(postgres.url, tmp_path) as stack:
             stack.postgres, stack.root = postgres, await stack.connect(postgres.superuser_url)
             stack.settings["TRUEUP_POOL_SIZE"] = POOL

@@ -22,6 +22,7 @@ async def play(workspace, scene, **more):
     assert ran.returncode == 0, ran.stderr
 
 
+@pytest.mark.long
 async def test_two_tabs_race_for_the_last_project(workspace):
     await workspace.fill("projects", 2)
     async with workspace.racing("projects") as release:
@@ -29,6 +30,7 @@ async def test_two_tabs_race_for_the_last_project(workspace):
     assert await workspace.count("projects") == 3
 
 
+@pytest.mark.long
 async def test_the_prompt_upgrades_and_a_cancellation_deletes_nothing(workspace):
     await workspace.fill("projects", 2)
     await workspace.fill("members", 3)
@@ -37,6 +39,7 @@ async def test_the_prompt_upgrades_and_a_cancellation_deletes_nothing(workspace)
     assert await workspace.count("projects") == 4
 
 
+@pytest.mark.long
 async def test_the_stale_notice_shows_until_a_sync_succeeds(workspace):
     await workspace.fill("projects", 3)
     await workspace.change("upgrade")
@@ -58,6 +61,7 @@ async def test_text_stays_text_in_the_page(workspace):
     assert await workspace.site.sql.fetchval(stored) == 1
 
 
+@pytest.mark.long
 async def test_the_second_half_of_a_double_click_does_nothing(workspace):
     await workspace.fill("members", 2)
     await workspace.fill("projects", 2)
@@ -66,6 +70,7 @@ async def test_the_second_half_of_a_double_click_does_nothing(workspace):
     assert [each["status"] for each in await workspace.subscriptions()] == ["canceled"]
 
 
+@pytest.mark.long
 async def test_every_reason_and_status_has_its_words(site, workspace):
     await workspace.change("upgrade")
     (subscription,), held = await workspace.subscriptions(), await site.workspace()
@@ -75,6 +80,7 @@ async def test_every_reason_and_status_has_its_words(site, workspace):
     await play(workspace, "troubles", SUBSCRIPTION=subscription["id"], HELD_ON_FREE=held.id, REASONS=" ".join(reasons))
 
 
+@pytest.mark.long
 async def test_nothing_is_offered_again_while_a_purchase_is_unconfirmed(site, workspace):
     await workspace.fill("projects", 3)
     await workspace.change("upgrade")
@@ -86,6 +92,7 @@ async def test_nothing_is_offered_again_while_a_purchase_is_unconfirmed(site, wo
     await workspace.shows(effectivePlan="team", pending=False)
 
 
+@pytest.mark.long
 async def test_a_failure_is_on_the_screen_and_goes_with_its_cause(site, workspace):
     await site.sql.execute(
         "INSERT INTO taskboard.projects (workspace_id, name, archived_at) "
@@ -95,6 +102,7 @@ async def test_a_failure_is_on_the_screen_and_goes_with_its_cause(site, workspac
     await play(workspace, "refusals")
 
 
+@pytest.mark.long
 async def test_a_slow_save_loses_no_typing_and_a_lost_answer_makes_no_duplicate(workspace):
     await play(workspace, "slowAndLostSaves")
     _, stored = await workspace.call("GET", "")

@@ -36,6 +36,11 @@ async def shell(source, target, script):
     assert (process.returncode, "error" in errors.lower()) == (0, False), errors
 
 
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.long)], ids=["plain", "partitioned"])
+def partitioned(request):
+    return request.param
+
+
 @pytest.fixture
 async def source(stack, partitioned):
     """acme pays and has 50 projects. A downgrade has left globex with 5."""
