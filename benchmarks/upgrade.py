@@ -101,16 +101,18 @@ async def _switch(system: Released) -> Switch:
     renamed = parse_catalogue(_CATALOGUE.replace("plans.team", "plans.business"))
     in_force = "SELECT effective_plan = 'business' FROM trueup.entitlement($1::text)"
     rewritten = "SELECT min(catalogue_version) = trueup.catalogue_version() FROM trueup.workspaces"
+    reader = await asyncpg.connect(system.postgres.url)
     told_at = [time.perf_counter()]  # A preview that is too short to tell its progress counts as none.
     async with Database(Settings.model_validate({"DATABASE_URL": system.postgres.url})) as db:
         applying = asyncio.create_task(
             plans.apply(db, renamed, force=True, tell=lambda _: told_at.append(time.perf_counter()))
         )
         last = f"workspace_{system.customers - 1}"
-        await system.until(lambda: system.sql.fetchval(in_force, last), "the catalogue", every=0.01, timeout=1800)
+        await system.until(lambda: reader.fetchval(in_force, last), "the catalogue", every=0.01, timeout=1800)
         switch = Switch(told_at[-1] - told_at[0], time.perf_counter() - told_at[-1])
         await applying
-    await system.until(lambda: system.sql.fetchval(rewritten), "the rewriting", every=0.25, timeout=3600)
+    await system.until(lambda: reader.fetchval(rewritten), "the rewriting", every=0.25, timeout=3600)
+    await reader.close()
     return switch
 
 

@@ -34,13 +34,13 @@ PAYING = ("active", "price_team_monthly")
 
 async def until(look, what="the condition", timeout=90):
     """Poll until `look()` gives something true, and return it. The deadline only ends a test that has hung."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         found = look()
         if found := (await found if inspect.isawaitable(found) else found):
             return found
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        await asyncio.sleep(0.05)
+        assert (waited := time.monotonic() - began) < timeout, f"gave up waiting for {what}"
+        await asyncio.sleep(min(0.03 + waited / 10, 0.25))  # A look may be a whole scrape.
 
 
 async def reaches(service, name, value=1, **labels):

@@ -73,7 +73,8 @@ class Cluster(Stack):
         await super().__aexit__()
         # A run that ends in the middle of a fault must still hand on working servers.
         for server in (self.postgres, self.kafka):
-            await asyncio.to_thread(server.start)
+            if not server.running:
+                await asyncio.to_thread(server.start)
         await self._administer(f"DROP DATABASE {self._database} WITH (FORCE)")
         for name in TOPICS:
             await delete_topic(self, self.settings[name])

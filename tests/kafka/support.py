@@ -6,6 +6,7 @@ import gc
 import json
 import logging
 import threading
+import weakref
 from collections import Counter
 
 import faust
@@ -101,6 +102,16 @@ async def deny(kafka, resource, name, operation):
         connection.close()
 
 
+def _noting(self, *args, build=PartitionApp.__init__):
+    build(self, *args)
+    _apps.add(self)
+
+
+# gc.get_objects() would find them too, but breaks a tuple that the consumer's thread is building just then.
+_apps = weakref.WeakSet()
+PartitionApp.__init__ = _noting
+
+
 class Watched:
     """A consumer and its publisher in this process, where a test can reach into Faust."""
 
@@ -128,15 +139,8 @@ class Watched:
         return self.parts()
 
     def parts(self):
-        apps = (thing for thing in gc.get_objects() if type(thing) is PartitionApp)
-        return next(
-            (
-                parts
-                for parts in apps
-                if parts.partition_agent.mailboxes is self.mailboxes and not parts.app.should_stop
-            ),
-            None,
-        )
+        own = (parts for parts in _apps if parts.partition_agent.mailboxes is self.mailboxes)
+        return next((parts for parts in own if not parts.app.should_stop), None)
 
 
 def _footprint():

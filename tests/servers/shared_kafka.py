@@ -7,7 +7,16 @@ from types import SimpleNamespace
 
 from tests.servers.secure_kafka import SecureKafka
 
-_TOLD = ("bootstrap_servers", "secure_bootstrap_servers", "port", "ca_file", "username", "limited_username", "password")
+_TOLD = (
+    "running",
+    "bootstrap_servers",
+    "secure_bootstrap_servers",
+    "port",
+    "ca_file",
+    "username",
+    "limited_username",
+    "password",
+)
 
 
 @contextlib.contextmanager

@@ -82,7 +82,12 @@ async def a_missing_standby(stack):
 @contextlib.asynccontextmanager
 async def frozen_backends(stack):
     """As on a disk that has stopped answering, where not even a cancellation gets through."""
-    await stack.root.execute("BEGIN; LOCK trueup.config, trueup.budget")
+    while True:
+        try:
+            await stack.root.execute("BEGIN; LOCK trueup.budget; LOCK trueup.config NOWAIT")
+            break
+        except asyncpg.LockNotAvailableError:  # To wait for the second could be a deadlock.
+            await stack.root.execute("ROLLBACK")
     await until(lambda: stack.sql.fetchval(f"SELECT count(*) = {POOL} FROM pg_locks WHERE NOT granted"))
     pids = [row["pid"] for row in await connections(stack)]
     for pid in pids:
