@@ -39,7 +39,8 @@ async def until(look, what="the condition", timeout=90):
         found = look()
         if found := (await found if inspect.isawaitable(found) else found):
             return found
-        assert (waited := time.monotonic() - began) < timeout, f"gave up waiting for {what}"
+        waited = time.monotonic() - began
+        assert waited < timeout, f"gave up waiting for {what}"
         await asyncio.sleep(min(0.03 + waited / 10, 0.25))  # A look may be a whole scrape.
 
 
