@@ -19,9 +19,12 @@ async def rows_read(stack, expired):
 
 
 async def test_only_the_totals_read_every_workspace_and_they_are_kept_for_a_minute(stack):
+    """The rows do not lie in the order of their syncs, which tempts the planner to read all and sort them."""
     await stack.sql.execute(f"""
         INSERT INTO trueup.workspaces (workspace_id, customer_id, plan, reason, synced_at, subscriptions)
-        SELECT n, 'cus_' || n, 'team', 'subscribed', now(), '[]' FROM generate_series(1, {WORKSPACES}) AS n;
+        SELECT n, 'cus_' || n, 'team', 'subscribed', now() - n * 7919 % 1800 * interval '1 second', '[]'
+        FROM generate_series(1, {WORKSPACES}) AS n;
+        INSERT INTO trueup.listing (listed_at) VALUES (now());
         ANALYZE trueup.workspaces
     """)
     assert await rows_read(stack, []) == 0

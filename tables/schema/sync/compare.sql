@@ -110,7 +110,7 @@ END $$;
 
 -- Confirms every workspace but the exceptions, which are all in place by now.
 CREATE OR REPLACE FUNCTION trueup.confirm_all(started_at timestamptz) RETURNS void
-LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET enable_sort = off AS $$
 DECLARE
     line timestamptz := (SELECT lapse_line FROM trueup.freshness);
 BEGIN

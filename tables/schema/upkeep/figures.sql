@@ -1,7 +1,7 @@
 -- The figures behind `trueup status` and the gauges.
 
--- How near the payers are to lapsing.
-CREATE OR REPLACE FUNCTION trueup.lapse_figures() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+-- How near the payers are to lapsing. The loop mostly ends at the first, so they must come in their index's order.
+CREATE OR REPLACE FUNCTION trueup.lapse_figures() RETURNS jsonb LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
 DECLARE
     f trueup.freshness := (SELECT each FROM trueup.freshness AS each);
     next_lapse timestamptz := greatest(now() + f.freshness, f.extended_until);
