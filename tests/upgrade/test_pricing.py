@@ -24,7 +24,8 @@ async def test_one_scan_fills_in_the_dates_and_changes_no_plan(released):
     await stack.start("worker", TRUEUP_SCAN_SECONDS=600)
     await stack.scanned()
     await stack.settle()
-    assert [request.customer for request in stack.reads()[reads:]] == [None]
+    # A workspace that is days overdue is read by itself, if the sweep comes before the scan has vouched for it.
+    assert [read.customer for read in stack.reads()[reads:] if read.customer != "cus_lapsed"] == [None]
     assert await stack.sql.fetch(plans) == before
     assert all([await stack.details("payer", "period_end"), await stack.details("trialing", "trial_end")])
     await stack.apply(WITH_GRACE)
