@@ -124,7 +124,7 @@ class Reconciler:
             async with asyncio.timeout(deadline):
                 reading = await self._reader.read_customer(claim.customer_id, claim.expected, self._budget.book)
             result.subscriptions, result.dates = reading.subscriptions, reading.dates
-            result.request_id = reading.request_id
+            result.keys, result.request_id = reading.keys, reading.request_id
         except (ReadError, TimeoutError) as cause:
             error = cause if isinstance(cause, ReadError) else ReadError("timeout", f"no answer in {deadline:.3g} s")
             result.error_kind, result.error, result.request_id = error.kind, str(error), error.request_id

@@ -66,10 +66,11 @@ class Offer(Values):
     name: str
     prices: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
+    lookup_keys: tuple[str, ...] = ()
 
     @property
     def ids(self) -> tuple[str, ...]:
-        return (*self.prices, *self.products)
+        return (*self.prices, *self.products, *self.lookup_keys)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +88,7 @@ class Addon(Offer):
 
 @dataclass(frozen=True)
 class Catalogue:
-    freshness: timedelta
+    freshness: timedelta | None  # None is never
     plans: tuple[Plan, ...]  # lowest first; the first is the one without payment
     ignored: tuple[str, ...] = ()
     addons: tuple[Addon, ...] = ()
@@ -126,7 +127,9 @@ def parse_duration(text: object) -> timedelta | None:
     return timedelta(seconds=int(match[1]) * _UNITS[match[2]]) if match else None
 
 
-def format_duration(duration: timedelta, units: str = "hms") -> str:
+def format_duration(duration: timedelta | None, units: str = "hms") -> str:
+    if duration is None:
+        return "never"
     seconds = int(duration.total_seconds())
     unit = next(unit for unit in units if seconds % _UNITS[unit] == 0)
     return f"{seconds // _UNITS[unit]}{unit}"

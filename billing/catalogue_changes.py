@@ -31,7 +31,7 @@ def _of_offers(kind: str, old: Sequence[Offer], new: Sequence[Offer], users: Map
             yield f"add {kind} {name}: {listed(offer) or 'no limits'}" + (f"; for {matches}" if matches else "")
             continue
         place = f"addons.{name}" if isinstance(offer, Addon) else name
-        for key in ("prices", "products", "statuses", "plans"):
+        for key in ("prices", "products", "lookup_keys", "statuses", "plans"):
             yield from _of_list(f"{place}.{key}", getattr(before, key, ()), getattr(offer, key, ()))
         had, has, who = _settings(before), _settings(offer), count(users[f"{kind} {name}"])
         for key in sorted({*had, *has}):

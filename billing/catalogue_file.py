@@ -57,6 +57,9 @@ _TimeOrZero = Annotated[
     or_else('VALUE is not a time of up to "3650d", such as "7d"'),
 ]
 _Time = Annotated[_TimeOrZero, must(bool, repr), or_else('VALUE is not a time from "1s" to "3650d", such as "72h"')]
+_Freshness = Annotated[
+    _Time | Literal["never"], or_else('VALUE is not a time from "1s" to "3650d", such as "72h", or "never"')
+]
 _Count = Annotated[int, Field(strict=True, ge=0, le=MOST)]
 _Unlimited = Annotated[Literal["unlimited"], AfterValidator(lambda _: None)]
 _Amount = Annotated[_Count | _Unlimited, or_else(f'VALUE is not allowed; {_whole(0)} or "unlimited"')]
@@ -145,9 +148,11 @@ class _Values(Table):
 class _Offer(_Values):
     prices: Annotated[_Names, _not_starting("prod_", "products")] = []
     products: Annotated[_Names, _not_starting("price_", "prices")] = []
+    lookup_keys: _Names = []
 
     def offer(self, name: str) -> dict[str, Any]:
-        return {"name": name, "prices": tuple(self.prices), "products": tuple(self.products), **self.values()}
+        ids = {key: tuple(getattr(self, key)) for key in ("prices", "products", "lookup_keys")}
+        return {"name": name, **ids, **self.values()}
 
 
 class _Plan(_Offer):
@@ -186,7 +191,7 @@ class _Meter(Table):
 
 
 class _File(Table):
-    freshness: _Time = timedelta(hours=72)
+    freshness: _Freshness = timedelta(hours=72)
     ignore: _Names = []
     quotas: dict[_Name, _Meter] = {}
     plans: Annotated[
@@ -215,7 +220,8 @@ class _File(Table):
         paid = list(self.plans)[1:]
         addons = (Addon(**addon.offer(name), plans=tuple(addon.plans or paid)) for name, addon in self.addons.items())
         meters = {name: Meter(meter.resets, tuple(sorted({*meter.warn_at}))) for name, meter in self.quotas.items()}
-        catalogue = Catalogue(self.freshness, tuple(plans), tuple(self.ignore), tuple(addons), meters)
+        freshness = None if self.freshness == "never" else self.freshness
+        catalogue = Catalogue(freshness, tuple(plans), tuple(self.ignore), tuple(addons), meters)
         _read_unlimited(catalogue)
         return catalogue
 

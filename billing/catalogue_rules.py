@@ -30,7 +30,7 @@ def _of_first_plan(first: Plan, catalogue: Catalogue) -> Iterator[str]:
     place = f"plans.{first.name}"
     if first.ids or first.per_seat or first.trial:
         yield (
-            f"{place}: the first plan is the one without payment, so it has no prices, products, seats or trial; "
+            f"{place}: the first plan is the one without payment, so it has no prices, products, keys, seats or trial; "
             "list plans lowest first"
         )
     if "collection_paused" in first.when:
@@ -70,7 +70,7 @@ def _of_paid_plan(plan: Plan) -> Iterator[str]:
 def _of_addon(addon: Addon, plans: list[str]) -> Iterator[str]:
     place = f"addons.{addon.name}"
     if not addon.ids:
-        yield f"{place}: nobody could buy it; give it prices or products"
+        yield f"{place}: nobody could buy it; give it prices, products or lookup_keys"
     if not addon.plans:
         yield f'{place}: there is no paid plan for it to go with; add plans = ["{plans[0]}"]'
     for name in addon.plans:

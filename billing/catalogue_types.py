@@ -66,6 +66,10 @@ LANGUAGES = {
 
 
 def types(catalogue: Catalogue, language: Language) -> str:
+    return f"{language.header}\n\n{definitions(catalogue, language)}"
+
+
+def definitions(catalogue: Catalogue, language: Language) -> str:
     """Any number may be null, since an adjustment can make it unlimited where no plan does."""
     first, addons, simple = catalogue.plans[0], [addon.name for addon in catalogue.addons], language.simple
     limits, quotas, features = sorted(first.limits), sorted(first.quotas), sorted(first.features)
@@ -76,7 +80,6 @@ def types(catalogue: Catalogue, language: Language) -> str:
         return f"{found} | {simple['null']}" if feature_type(first.features[name]) == "number" else found
 
     parts = [
-        language.header,
         language.names("Plan", [plan.name for plan in catalogue.plans]),
         language.names("Addon", addons),
         language.names("Limit", limits),

@@ -17,3 +17,4 @@ class Expected:
     # Of an imported plan, which has no stored subscription yet.
     prices: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
+    lookup_keys: tuple[str, ...] = ()

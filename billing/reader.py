@@ -61,6 +61,7 @@ class ReadError(TrueupError):
 class Reading:
     subscriptions: list[Stored]
     dates: dict[str, Dates]  # By subscription.
+    keys: dict[str, str]  # Lookup keys, by price.
     request_id: str | None
 
 
@@ -69,7 +70,7 @@ class StripeReader:
         key = settings.require("api_key")
         stripe.enable_telemetry = False
         self._transport = Transport(settings.api_base)
-        self._sold: set[str] = set()  # Prices and products that `_require_offer` has no more doubt about.
+        self._sold: set[str] = set()  # Prices, products and keys that `_require_offer` has no more doubt about.
         # No retries here: each request must be paid for from the budget.
         self._client = stripe.StripeClient(
             key,
@@ -102,7 +103,7 @@ class StripeReader:
             customer, request_id = await self._get(Customer, "customers", customer_id)
             if not customer.deleted:
                 raise
-            return Reading([], {}, request_id)
+            return Reading([], {}, {}, request_id)
 
         if expected and not listed:
             await pay()
@@ -112,7 +113,8 @@ class StripeReader:
         for subscription in listed:
             await self._read_items(subscription, request_id, pay)
         kept = worth_storing(listed)
-        return Reading([s.stored() for s in kept], {s.id: s.dates() for s in kept}, request_id)
+        keys = {price: key for s in kept for price, key in s.lookup_keys().items()}
+        return Reading([s.stored() for s in kept], {s.id: s.dates() for s in kept}, keys, request_id)
 
     async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Scanned]:
         """One page of the account's subscriptions that are not canceled, newest first, with all their items."""
@@ -152,6 +154,10 @@ class StripeReader:
     async def price(self, price_id: str) -> Price | None:
         return await self._find(Price, "prices", price_id)
 
+    async def price_with(self, lookup_key: str) -> Price | None:
+        page, _ = await self._get(Page[Price], "prices", lookup_keys=[lookup_key], limit=1)
+        return page.data[0] if page.data else None
+
     async def clock_skew(self) -> float | None:
         """Seconds by which Stripe's clock is ahead of ours, to about one. None if its answer has no date."""
         await self.probe()
@@ -188,13 +194,15 @@ class StripeReader:
     async def _require_offer(self, expected: Expected, listed: list[Subscription], pay: Pay) -> None:
         """Before an imported plan is taken away, the key's account must be one that sells it."""
         offers = dict.fromkeys(expected.prices, "prices") | dict.fromkeys(expected.products, "products")
-        paid = {id_ for each in listed for item in each.items.data for id_ in (item.price.id, item.price.product)}
+        offers |= dict.fromkeys(expected.lookup_keys, "")
+        prices = [item.price for each in listed for item in each.items.data]
+        paid = {id_ for price in prices for id_ in (price.id, price.product, price.lookup_key)}
         if not offers or offers.keys() & paid or offers.keys() & self._sold:
             return
         for offer, endpoint in offers.items():
             await pay()
             try:
-                if not await self.exists(endpoint, offer):
+                if not await (self.exists(endpoint, offer) if endpoint else self.price_with(offer)):
                     continue
             except ReadError as error:
                 # The permission to read these is optional. Without it, finding the customer has to do.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool
 
 from billing.ids import Name
 
@@ -38,6 +38,8 @@ class Recurring(BaseModel):
 class Price(Listed):
     product: Name | None = None
     recurring: Recurring | None = None  # A one-time price has none.
+    # It is free text. One that no catalogue could list must not make the answer malformed.
+    lookup_key: Annotated[str | None, BeforeValidator(lambda key: key if str(key).isprintable() else None)] = None
 
 
 class Item(Listed):
@@ -89,6 +91,10 @@ class Subscription(Listed):
         on_clock = True if self.test_clock else None
         return _known(anchor=self.billing_cycle_anchor, trial_end=self.trial_end, periods=periods, test_clock=on_clock)
 
+    def lookup_keys(self) -> dict[str, str]:
+        """The lookup key of each price that has one."""
+        return {item.price.id: item.price.lookup_key for item in self.items.data if item.price.lookup_key}
+
 
 class Unreadable(Listed):
     """In a listing, what is no subscription as we know them. It differs from any stored one, so confirms nobody."""
@@ -99,6 +105,9 @@ class Unreadable(Listed):
         return {"id": self.id, "status": "unreadable", "items": []}
 
     def dates(self) -> Dates:
+        return {}
+
+    def lookup_keys(self) -> dict[str, str]:
         return {}
 
 

@@ -95,9 +95,10 @@ groups:
   - name: trueup-tickets
     rules:
       - alert: TrueupSyncLagging
-        # Comes before the page, and is not quieted by an extension.
+        # Comes before the page, and is not quieted by an extension. If plans never lapse, it fires at 36 h.
         expr: |
-          max(trueup_oldest_paid_sync_age_seconds{job="trueup"}) > max(trueup_freshness_seconds{job="trueup"}) / 2
+          max(trueup_oldest_paid_sync_age_seconds{job="trueup"})
+            > (max(trueup_freshness_seconds{job="trueup"}) < Inf or vector(72 * 3600)) / 2
         for: 15m
         labels: { severity: ticket }
         annotations:

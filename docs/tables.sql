@@ -10,8 +10,8 @@ CREATE TABLE trueup.config (
     installed_at timestamptz NOT NULL DEFAULT now(),
     livemode boolean, -- NULL until a process has started with a key
     base_plan text, -- The first plan. NULL until there is a catalogue
-    freshness interval NOT NULL DEFAULT '72:00:00',
-    ignored text[] NOT NULL DEFAULT '{}', -- Prices and products that are in no plan on purpose
+    freshness interval DEFAULT '72:00:00', -- NULL is never
+    ignored text[] NOT NULL DEFAULT '{}', -- Prices, products and lookup keys that are in no plan on purpose
     catalogue_version integer NOT NULL DEFAULT 0, -- Rises with each catalogue that may give some subscription another plan or add-on
     CONSTRAINT config_has_one_row CHECK (only_row),
     PRIMARY KEY (only_row)
@@ -31,6 +31,8 @@ CREATE TABLE trueup.plans (
     states jsonb NOT NULL DEFAULT '{}', -- The catalogue's `when`
     trial interval,
     grace interval,
+    lookup_keys text[] NOT NULL DEFAULT '{}',
+    ids text[] NOT NULL DEFAULT '{}', -- Its prices, products and lookup keys together
     PRIMARY KEY (name)
 );
 
@@ -44,8 +46,20 @@ CREATE TABLE trueup.addons (
     limits jsonb NOT NULL,
     quotas jsonb NOT NULL,
     features jsonb NOT NULL,
+    lookup_keys text[] NOT NULL DEFAULT '{}',
+    ids text[] NOT NULL DEFAULT '{}',
     PRIMARY KEY (name)
 );
+
+-- Each lookup key that a price has been seen with. Stripe forgets a key when it is moved to another price.
+CREATE TABLE trueup.price_keys (
+    price_id text NOT NULL,
+    lookup_key text NOT NULL,
+    seen_at timestamptz NOT NULL, -- When the price last came to have this key
+    is_new boolean NOT NULL DEFAULT true, -- Until the stored rows have been marked to be worked out again with it
+    PRIMARY KEY (price_id, lookup_key)
+);
+CREATE INDEX price_keys_that_are_new ON trueup.price_keys (price_id) WHERE is_new;
 
 -- The catalogue's [quotas].
 CREATE TABLE trueup.quotas (

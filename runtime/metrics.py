@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import inf
 from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -124,14 +125,19 @@ class Figure:
     meaning: str
     label: str | None = None
     values: Sequence[str] = ()
+    when_null: float | None = None  # Without this, it is then left out.
 
 
 FIGURES = (
     Figure("figures_age_seconds", "Age of these figures, which are cached for 1 to 30 s."),
-    Figure("freshness_seconds", "How long a paid plan lasts after its last good sync."),
+    Figure(
+        "freshness_seconds", "How long a paid plan lasts after its last good sync; +Inf for `never`.", when_null=inf
+    ),
     Figure("freshness_extension_seconds", "Time left of a `trueup extend`; 0 without one."),
     Figure(
-        "next_lapse_seconds", "Time until the next paid plan lapses if nothing syncs; the whole window if none can."
+        "next_lapse_seconds",
+        "Time until the next paid plan lapses if nothing syncs; the whole window if none can.",
+        when_null=inf,
     ),
     Figure("oldest_paid_sync_age_seconds", "Sync lag: the age of the oldest sync of a paid workspace."),
     Figure(
@@ -187,7 +193,10 @@ class _Figures:
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for figure in FIGURES:
-            if (value := self.values.get(figure.name)) is None:
+            value: Any = self.values.get(figure.name)
+            if value is None and figure.name in self.values:
+                value = figure.when_null
+            if value is None:
                 continue
             family = GaugeMetricFamily(f"trueup_{figure.name}", figure.meaning, labels=[figure.label or ""])
             if figure.label:

@@ -21,6 +21,7 @@ class Change:
     direction: str | None
     old: dict[str, Any] | None
     new: dict[str, Any] | None
+    what_happened: str | None
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ async def write(db: Session) -> None:
 
 
 async def changes(db: Session, after_id: int | None) -> list[Change]:
-    return await db.rows(Change, "trueup.changes", after_id, BATCH)
+    return await db.rows(Change, "changes", after_id, BATCH)
 
 
 async def cursors(db: Session) -> Range:

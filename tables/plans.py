@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from billing import catalogue_preview as preview
@@ -31,8 +31,13 @@ async def required(db: Session) -> Catalogue:
     return catalogue
 
 
+async def keyed_prices(db: Session) -> dict[str, str]:
+    """Each price that has been seen with one of the catalogue's lookup keys, with that key."""
+    return await db.value(dict[str, str], "keyed_prices")
+
+
 async def lapse_line(db: Session) -> datetime | None:
-    """A paid plan last synced at or before this has lapsed. None during an extension."""
+    """A paid plan last synced at or before this has lapsed. None during an extension, or if none ever does."""
     return await db.optional(datetime, "lapse_line")
 
 
@@ -100,17 +105,24 @@ async def _prepare(db: Session, old: Catalogue | None, new: Catalogue, tell: Cal
     survey = _Survey(db, await db.values(str, "page_ends", _PAGE), _rescheduled(old, new), tell)
     (before, had_used), line = await survey.look(), await lapse_line(db)
     await db.run("store_catalogue", new.to_json().decode(), _matching(old) != _matching(new))
-    lapsing = await db.value(int, "lapsed_since", line) if new.freshness < old.freshness else 0
+    is_shorter = (new.freshness or timedelta.max) < (old.freshness or timedelta.max)
+    lapsing = await db.value(int, "lapsed_since", line) if is_shorter else 0
     after, has_used = await survey.look()
     seen = preview.compare(old, new, before, after, lapsing, await db.rows(Use, "names_in_use"))
     seen.refills = preview.refills(had_used, has_used)
+    known = {*(key for offer in old.offers for key in offer.lookup_keys), *(await keyed_prices(db)).values()}
+    if seen.harms and (unseen := [key for offer in new.offers for key in offer.lookup_keys if key not in known]):
+        seen.harms.append(
+            f"no subscription has been seen with the lookup keys {', '.join(unseen)}; if they replace prices, list "
+            "both until the next account scan"
+        )
     return seen
 
 
 def _matching(catalogue: Catalogue) -> object:
     """All that decides which plan and add-ons a subscription gives."""
-    plans = [(p.name, p.prices, p.products, p.statuses, p.grace) for p in catalogue.plans]
-    return catalogue.ignored, plans, [(a.name, a.prices, a.products, a.plans) for a in catalogue.addons]
+    plans = [(p.name, p.ids, p.lookup_keys, p.statuses, p.grace) for p in catalogue.plans]
+    return catalogue.ignored, plans, [(a.name, a.ids, a.lookup_keys, a.plans) for a in catalogue.addons]
 
 
 def _rescheduled(old: Catalogue, new: Catalogue) -> list[str]:

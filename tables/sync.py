@@ -60,6 +60,7 @@ class Result:
     error: str | None = None
     own_fault: bool = False
     dates: dict[str, Dates] | None = None
+    keys: dict[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,7 +60,7 @@ WHERE c.workspace_id > $1 AND c.workspace_id <= $2 AND c.quota = ANY ($3) AND w.
 
 -- name: lapsed_since
 -- Those that have lapsed, and would not have if the lapse line were $1.
-SELECT count(*) FROM trueup.lapses($1, (SELECT lapse_line FROM trueup.freshness)) WHERE has_less;
+SELECT count(*) FROM trueup.lapses(coalesce($1::timestamptz, '-infinity'), (SELECT lapse_line FROM trueup.freshness)) WHERE has_less;
 
 -- name: names_in_use
 SELECT resource AS name, 'limits' AS kind, relation::text, 0 AS adjusted FROM trueup.enforced_limits
@@ -70,5 +70,7 @@ WHERE coalesce(until, 'infinity') > now() GROUP BY 1, 2
 ORDER BY 3, 1;
 
 -- name: switch_catalogue
-DELETE FROM trueup.unknown_prices WHERE ARRAY[price_id, product_id] && (SELECT ids FROM trueup.known_ids);
-SELECT trueup.end_dropped_overrides(), trueup.announce('');
+SELECT trueup.end_dropped_overrides(), trueup.catalogue_has_changed();
+
+-- name: keyed_prices
+SELECT coalesce(jsonb_object_agg(price_id, lookup_key), '{}') FROM trueup.keyed_prices;

@@ -144,7 +144,7 @@ def test_one_run_gives_every_problem_a_line():
         ("[80, 100]", "[0.8]", "quotas.api_calls.warn_at: [0.8] is not a list of percentages"),
         ("api_calls = { resets", "api_call = { resets", "nothing says when it resets; did you mean api_call?"),
         ('"7d"', '"7d"\nstatuses = ["active", "past_due"]', "plans.team.grace: past_due is among its statuses"),
-        ("[plans.free]", '[plans.free]\ntrial = "1d"', "no prices, products, seats or trial"),
+        ("[plans.free]", '[plans.free]\ntrial = "1d"', "no prices, products, keys, seats or trial"),
         ('["free", "team"]', '["tean"]', "addons.sso.plans: there is no plan tean; did you mean team?"),
         ("projects = 10 ", 'projects = "seats" ', "addons.pack.limits.projects: an add-on's limit is already for each"),
         ('prices = ["price_pack"]', "", "addons.pack: nobody could buy it"),

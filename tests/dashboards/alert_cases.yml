@@ -204,6 +204,10 @@ TrueupSyncLagging:
       series: { oldest_paid_sync_age_seconds: 133200, freshness_seconds: 259200, freshness_extension_seconds: 604800 }
       at: 15m
       summary: A paid workspace was last synced 1d 13h 0m 0s ago.
+    past 36 hours if plans never lapse:
+      series: { oldest_paid_sync_age_seconds: 133200, freshness_seconds: Inf }
+      at: 15m
+      summary: A paid workspace was last synced 1d 13h 0m 0s ago.
   quiet:
     at the same age in a longer window:
       series: { oldest_paid_sync_age_seconds: 133200, freshness_seconds: 604800 }

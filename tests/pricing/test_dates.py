@@ -1,6 +1,5 @@
 """Billing dates, from the sandbox's routes through the gateway to `entitlement_details`."""
 
-import time
 from datetime import UTC, datetime
 
 from tests.pricing.support import DAY
@@ -33,7 +32,7 @@ async def test_a_subscription_from_its_trial_to_its_end(stack):
     row = await post(stack, own, prices={"price_pack": 3, "price_team_yearly": 1})
     assert (row["price_id"], row["addons"]) == ("price_team_yearly", {"pack": 3})
     assert (row["period_end"] - row["period_start"]).days >= 365
-    soon = int(time.time()) + 1000
+    soon = int(row["period_end"].timestamp()) - 1000
     assert (await post(stack, stripes, cancel_at=str(soon)))["cancel_at"] == datetime.fromtimestamp(soon, UTC)
     assert (await post(stack, stripes, cancel_at=""))["cancel_at"] is None
     assert (await post(stack, stripes, cancel_at_period_end="true"))["cancel_at"]

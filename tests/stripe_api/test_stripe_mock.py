@@ -36,6 +36,7 @@ async def test_it_accepts_every_request_of_the_reader(stripe_mock):
             ("exists", "products", "prod_team"),
             ("has_subscription", plain),
             ("price", "price_team_monthly"),
+            ("price_with", "team_monthly"),
             ("clock_skew",),
         ]
         for name, *arguments in calls:

@@ -90,3 +90,24 @@ async def test_extend_does_not_wait_for_a_catalogue_that_is_being_prepared(stack
     await preparing.execute("BEGIN; SELECT trueup.store_catalogue(trueup.catalogue(), true)")
     assert (await stack.cli("extend", "--until", "1h", "--reason", "an outage")).code == 0
     assert await stack.plan("late") == ("team", "subscribed")
+
+
+async def test_with_a_freshness_of_never_no_plan_lapses_and_a_cancellation_still_counts(stack):
+    plans = "[plans.free]\n[plans.team]\nprices = ['price_team_monthly']"
+    assert (await stack.apply(f"freshness = 'never'\n{plans}", force=True)).applied
+    await stack.store("w", PAYING)
+    await stack.age(days=4000)
+    assert await stack.details("w", "effective_plan", "fresh_until", "changes_at") == ("team", None, None)
+    assert list(await stack.plans()) == ["team"]
+    for command in (["plans", "show"], ["explain", "w"], ["doctor"], ["status"]):
+        ran = await stack.cli(*command)
+        assert (ran.err, "None" in ran.out.replace("request None", ""), "lapses in" in ran.out) == ("", False, False), (
+            ran.out
+        )
+    gateway = await stack.start("gateway")
+    assert await gateway.metric("trueup_next_lapse_seconds") == float("inf")
+    assert await gateway.metric("trueup_lapsed_workspaces") == 0
+
+    assert not (await stack.apply(plans)).applied, "it would lapse at once"
+    await stack.store("w", ("canceled", "price_team_monthly"))
+    assert await stack.plan("w") == ("free", "inactive")

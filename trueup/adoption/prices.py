@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from billing.catalogue import Catalogue
 from billing.subscriptions import ENDED, LIVING, Stored
-from tables import adoption
+from tables import adoption, plans
 from tables.database import Session
 from trueup.adoption.rows import whole_number
 from trueup.adoption.sheet import Sheet, is_null
@@ -15,7 +15,8 @@ COLUMNS = ("status", "quantity", "product")
 async def name_plans(db: Session, sheet: Sheet, catalogue: Catalogue) -> None:
     """Gives each such row the plan and the seats that all of its workspace's rows come to, as a sync would."""
     names = {plan.name.lower() for plan in catalogue.plans}
-    known = {*catalogue.ignored, *(each for offer in catalogue.offers for each in offer.ids)}
+    known = {*catalogue.ignored, *(each for offer in catalogue.offers for each in (*offer.prices, *offer.products))}
+    known |= set(await plans.keyed_prices(db))
     workspaces: defaultdict[tuple[str, str], list[tuple[dict[str, str], Stored]]] = defaultdict(list)
     refused = set()
     for number, row in sheet.rows if "status" in sheet.columns else ():

@@ -29,7 +29,8 @@ async def changes(db: Database, after: int | None, follow: bool, as_json: bool) 
             if as_json:
                 click.echo(json_text(row))
             else:
-                say(f"{row.id}  {stamp(row.at)}  {row.workspace_id}  {_describe(row)}")
+                meaning = f"  [{row.what_happened}]" if row.what_happened else ""
+                say(f"{row.id}  {stamp(row.at)}  {row.workspace_id}  {_describe(row)}{meaning}")
             after = row.id
         if len(rows) < feed.BATCH:
             if not follow:

@@ -82,7 +82,7 @@ def _customers(report: Status) -> Iterator[tuple[str, str]]:
     yield "In grace", f"{f['grace_workspaces']:,}"
     yield "In trial", "{stripe:,} at Stripe, {application:,} through the application".format(**f["trial_workspaces"])
     yield "Lapsed now", f"{f['lapsed_workspaces']:,}"
-    if f["paid_workspaces"] > f["lapsed_workspaces"]:
+    if f["freshness_seconds"] and f["paid_workspaces"] > f["lapsed_workspaces"]:
         yield "Next lapse, if nothing syncs", f"in {span(f['next_lapse_seconds'])}"
     ages = sorted((int(hours), count) for hours, count in f["paid_workspaces_older_than"].items())
     yield "Paid, last synced over", ", ".join(f"{hours} h: {count:,}" for hours, count in ages)

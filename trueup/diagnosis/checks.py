@@ -131,7 +131,7 @@ class _Examination:
     async def _check_catalogue(self) -> str:
         self._catalogue = await plans.required(self._db)
         freshness, settings = self._catalogue.freshness, self._settings
-        if freshness.total_seconds() <= settings.stale_seconds + settings.sweep_seconds:
+        if freshness and freshness.total_seconds() <= settings.stale_seconds + settings.sweep_seconds:
             raise TrueupError(
                 f"A plan lapses after {format_duration(freshness)}, before the sweep renews it. "
                 "Raise freshness in the catalogue, or lower TRUEUP_STALE_SECONDS."
@@ -175,6 +175,7 @@ class _Examination:
         offers = self._catalogue.offers
         try:
             prices = {id_: await self._reader.price(id_) for offer in offers for id_ in offer.prices}
+            prices |= {key: await self._reader.price_with(key) for offer in offers for key in offer.lookup_keys}
             products = {id_: await self._reader.exists("products", id_) for offer in offers for id_ in offer.products}
         except ReadError as error:
             if error.kind != "key_rejected":

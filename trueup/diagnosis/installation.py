@@ -31,7 +31,7 @@ def _problems(report: Status) -> Iterator[str]:
     f = report.figures
     if f["lapsed_workspaces"]:
         yield f"Paid workspaces that have lapsed: {f['lapsed_workspaces']:,}. `trueup extend` restores them for a time."
-    if f["next_lapse_seconds"] < f["freshness_seconds"] * 2 / 3:
+    if f["freshness_seconds"] and f["next_lapse_seconds"] < f["freshness_seconds"] * 2 / 3:
         yield f"A paid plan lapses in {span(f['next_lapse_seconds'])} unless it is synced."
     if not f["workers_alive"]:
         yield "No worker is alive. Start `trueup worker` or `trueup run`."

@@ -17,20 +17,51 @@ CREATE OR REPLACE FUNCTION trueup.store_catalogue(catalogue jsonb, changes_plans
     INSERT INTO trueup.plans
     SELECT p.* FROM jsonb_array_elements(catalogue -> 'plans') WITH ORDINALITY AS listed (plan, place),
         jsonb_populate_record(
-            NULL::trueup.plans, plan || jsonb_build_object('rank', place - 1, 'states', plan -> 'when')
+            NULL::trueup.plans, plan || jsonb_build_object('rank', place - 1, 'ids', '{}', 'states', plan -> 'when')
         ) AS p;
     INSERT INTO trueup.addons
     SELECT a.* FROM jsonb_array_elements(catalogue -> 'addons') WITH ORDINALITY AS listed (addon, place),
-        jsonb_populate_record(NULL::trueup.addons, addon || jsonb_build_object('rank', place - 1)) AS a;
+        jsonb_populate_record(NULL::trueup.addons, addon || jsonb_build_object('rank', place - 1, 'ids', '{}')) AS a;
+    UPDATE trueup.plans SET ids = prices || products || lookup_keys;
+    UPDATE trueup.addons SET ids = prices || products || lookup_keys;
     INSERT INTO trueup.quotas
     SELECT q.* FROM jsonb_each(catalogue -> 'quotas'),
         jsonb_populate_record(NULL::trueup.quotas, value || jsonb_build_object('name', key)) AS q;
     UPDATE trueup.config SET
         catalogue_version = catalogue_version + changes_plans::integer,
         base_plan = catalogue #>> '{plans,0,name}',
-        freshness = make_interval(secs => (catalogue -> 'freshness')::bigint),
+        freshness = make_interval(secs => (catalogue ->> 'freshness')::bigint),
         ignored = ARRAY(SELECT jsonb_array_elements_text(catalogue -> 'ignored'));
 $$;
+
+-- What follows any change of the catalogue.
+CREATE OR REPLACE FUNCTION trueup.catalogue_has_changed() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM trueup.unknown_prices
+    WHERE (SELECT ids FROM trueup.ids_of(price_id, product_id)) && (SELECT ids FROM trueup.known_ids);
+    PERFORM trueup.announce('');
+END $$;
+
+-- To see a price with one of the catalogue's lookup keys is as if the catalogue had gained that price: rows that were
+-- stored earlier may have it too. A sync only notes the key, because it must not wait for a `plans apply`.
+CREATE OR REPLACE FUNCTION trueup.apply_new_keys() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    keys text[];
+BEGIN
+    PERFORM FROM trueup.config WHERE EXISTS (SELECT FROM trueup.price_keys WHERE is_new) FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        WITH applied AS (
+            UPDATE trueup.price_keys SET is_new = false
+            WHERE ctid = ANY (ARRAY(SELECT ctid FROM trueup.price_keys WHERE is_new FOR NO KEY UPDATE SKIP LOCKED))
+            RETURNING lookup_key
+        )
+        SELECT array_agg(lookup_key) INTO keys FROM applied;
+    END IF;
+    IF keys && (SELECT ids FROM trueup.known_ids) THEN
+        UPDATE trueup.config SET catalogue_version = catalogue_version + 1;
+        PERFORM trueup.catalogue_has_changed();
+    END IF;
+END $$;
 
 -- An override that stayed would come back with its plan's name.
 CREATE OR REPLACE FUNCTION trueup.end_dropped_overrides() RETURNS void LANGUAGE plpgsql AS $$
@@ -63,6 +94,7 @@ CREATE OR REPLACE FUNCTION trueup.rederive_some() RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
+    PERFORM trueup.apply_new_keys();
     RETURN pg_try_advisory_xact_lock(hashtextextended('trueup rederive', 0)) AND '{}' <> trueup.rederive(ARRAY(
         SELECT w FROM trueup.workspaces AS w WHERE catalogue_version < (SELECT catalogue_version FROM trueup.config)
         ORDER BY catalogue_version LIMIT 200 FOR NO KEY UPDATE SKIP LOCKED

@@ -1,21 +1,22 @@
 -- From what Stripe said to a plan and add-ons.
 
--- Each item of each subscription. `ids` are its price and its product, to match with those of the catalogue.
+-- Each item of each subscription. `ids` are its price, its product and its lookup key, to match with the catalogue's.
 CREATE OR REPLACE FUNCTION trueup.items(subscriptions jsonb)
 RETURNS TABLE (id text, status text, created bigint, past_due_since timestamptz, ids text[], quantity bigint)
 LANGUAGE sql STABLE AS $$
     SELECT s.id, s.status, s.created,
            CASE WHEN s.status = 'past_due' THEN (SELECT since FROM trueup.arrears WHERE subscription_id = s.id) END,
-           ARRAY[i.price, i.product], i.quantity
+           known.ids, i.quantity
     FROM jsonb_to_recordset(subscriptions) AS s (id text, status text, created bigint, items jsonb)
-    LEFT JOIN jsonb_to_recordset(s.items) AS i (price text, product text, quantity bigint) ON true
+    LEFT JOIN jsonb_to_recordset(s.items) AS i (price text, product text, quantity bigint) ON true,
+        trueup.ids_of(i.price, i.product) AS known
 $$;
 
--- Every price and product that the catalogue lists or ignores.
+-- Every price, product and lookup key that the catalogue lists or ignores.
 CREATE OR REPLACE VIEW trueup.known_ids AS
 SELECT ARRAY(
-    SELECT unnest(prices || products) FROM trueup.plans
-    UNION ALL SELECT unnest(prices || products) FROM trueup.addons
+    SELECT unnest(ids) FROM trueup.plans
+    UNION ALL SELECT unnest(ids) FROM trueup.addons
     UNION ALL SELECT unnest(ignored) FROM trueup.config
 ) AS ids;
 
@@ -53,11 +54,11 @@ CREATE OR REPLACE FUNCTION trueup.ranked_items(subscriptions jsonb, moment times
             i.status IN ('active', 'trialing') AND count(p.name) OVER subscription = 0
                 AND NOT bool_and(i.ids && (SELECT ids FROM trueup.known_ids)) OVER subscription AS unknown,
             count(p.name) OVER subscription = 0 AND bool_or(
-                i.ids && ARRAY(SELECT unnest(prices || products) FROM trueup.addons)
+                i.ids && ARRAY(SELECT unnest(ids) FROM trueup.addons)
             ) OVER subscription AS is_for_addons
         FROM (SELECT) AS one_row
         LEFT JOIN trueup.items(subscriptions) AS i ON true
-        LEFT JOIN trueup.plans AS p ON i.ids && (p.prices || p.products),
+        LEFT JOIN trueup.plans AS p ON i.ids && p.ids,
         LATERAL (SELECT CASE WHEN past_due_since + p.grace > moment THEN past_due_since + p.grace END) AS grace (until),
         LATERAL (SELECT i.status = ANY (p.statuses) OR grace.until IS NOT NULL) AS verdict (grants)
         WINDOW subscription AS (PARTITION BY i.id)
@@ -79,8 +80,8 @@ BEGIN
         SELECT jsonb_agg(jsonb_build_object(
             'name', a.name, 'units', coalesce(quantity, 1), 'status', status,
             'past_due_since', extract(epoch FROM past_due_since)
-        ) ORDER BY a.rank, id, ids, quantity)
-        FROM trueup.items(subscriptions) JOIN trueup.addons AS a ON ids && (a.prices || a.products)
+        ) ORDER BY a.rank, id, i.ids, quantity)
+        FROM trueup.items(subscriptions) AS i JOIN trueup.addons AS a ON i.ids && a.ids
         WHERE coalesce(quantity, 1) > 0 AND EXISTS (
             SELECT FROM trueup.plans AS p
             WHERE p.name = ANY (a.plans) AND (status = ANY (p.statuses) OR past_due_since + p.grace > now())
@@ -129,8 +130,8 @@ DECLARE
     price text;
 BEGIN
     IF periods -> 1 IS NOT NULL THEN
-        SELECT ids[1] INTO price FROM trueup.items(subscriptions) JOIN trueup.plans ON ids && (prices || products)
-        WHERE id = subscription ORDER BY rank DESC, ids LIMIT 1;
+        SELECT i.ids[1] INTO price FROM trueup.items(subscriptions) AS i JOIN trueup.plans AS p ON i.ids && p.ids
+        WHERE id = subscription ORDER BY rank DESC, i.ids LIMIT 1;
     END IF;
     RETURN coalesce(dates -> subscription -> 'periods' -> price, periods -> 0);
 END $$;

@@ -30,6 +30,10 @@ BEGIN
     r.price_id := jsonb_path_query_first(
         subscription, '$.items[*] ? (@.price == $ids[*] || @.product == $ids[*]).price', jsonb_build_object('ids', r.synced_ids)
     ) #>> '{}';
+    IF r.price_id IS NULL AND r.synced_ids <> '{}' THEN
+        SELECT ids[1] INTO r.price_id FROM jsonb_array_elements(subscription -> 'items') AS item,
+            trueup.ids_of(item ->> 'price', NULL) WHERE ids && r.synced_ids;
+    END IF;
     r.period_start := trueup.time_of(dates -> 'periods' -> r.price_id, 'start');
     r.period_end := trueup.time_of(dates -> 'periods' -> r.price_id, 'end');
     r.trial_end := CASE

@@ -28,7 +28,7 @@ RETURNS TABLE (synced_at timestamptz, lapses_at timestamptz, has_less boolean) L
             AND NOT EXISTS (SELECT FROM trueup.grants AS g WHERE workspace_id = p.workspace_id AND coalesce(g.until, 'infinity') > now())
         OFFSET 0
     ) AS only_pays (is_so), LATERAL (
-        SELECT true, greatest(p.synced_at + (SELECT freshness FROM trueup.config), (SELECT extended_until FROM trueup.freshness))
+        SELECT true, (SELECT greatest(p.synced_at + freshness, extended_until) FROM trueup.freshness WHERE freshness IS NOT NULL)
         WHERE is_so
         UNION ALL
         SELECT * FROM trueup.without_a_sync(p.workspace_id, trueup.clock()) WHERE NOT is_so

@@ -60,13 +60,14 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         'ignored', ignored,
         'quotas', (SELECT coalesce(jsonb_object_agg(name, to_jsonb(q) - 'name'), '{}') FROM trueup.quotas AS q),
         'plans', (
-            SELECT jsonb_agg(to_jsonb(p) - '{rank,states}'::text[] || jsonb_build_object(
+            SELECT jsonb_agg(to_jsonb(p) - '{rank,ids,states}'::text[] || jsonb_build_object(
                 'when', states, 'trial', extract(epoch FROM trial)::bigint, 'grace', extract(epoch FROM grace)::bigint
             ) ORDER BY rank)
             FROM trueup.plans AS p
         ),
         'addons', (
-            SELECT coalesce(jsonb_agg(to_jsonb(a) - 'rank' || '{"per_seat": {}}' ORDER BY rank), '[]') FROM trueup.addons AS a
+            SELECT coalesce(jsonb_agg(to_jsonb(a) - '{rank,ids}'::text[] || '{"per_seat": {}}' ORDER BY rank), '[]')
+            FROM trueup.addons AS a
         )
     )
     FROM trueup.config WHERE base_plan IS NOT NULL

@@ -45,7 +45,7 @@ BEGIN
     r.revision := coalesce(w.revision, 0); r.synced_revision := coalesce(w.synced_revision, 0);
     IF facts.synced_at IS NOT NULL THEN
         r.synced_at := facts.synced_at;
-        r.fresh_until := greatest(facts.synced_at + facts.freshness, facts.extended_until);
+        r.fresh_until := CASE WHEN facts.freshness IS NOT NULL THEN greatest(r.synced_at + facts.freshness, facts.extended_until) END;
     END IF;
     IF is_fresh IS NULL THEN
         lapse := r.fresh_until;
@@ -61,7 +61,7 @@ BEGIN
     END IF;
     r.stored_plan := w.plan; r.synced_plan := coalesce(w.plan, facts.base_plan);
     r.subscription_id := w.subscription_id; r.status := w.status;
-    r.synced_ids := (facts.synced_plan).prices || (facts.synced_plan).products;
+    r.synced_ids := (facts.synced_plan).ids;
 
     -- 3. The sources: subscriptions while they are fresh, grants and trials, or else an override alone.
     IF r.synced_plan <> facts.base_plan THEN

@@ -14,14 +14,15 @@ BEGIN
             )
             FROM jsonb_array_elements(w.subscriptions) AS s
             WHERE EXISTS (
-                SELECT FROM jsonb_array_elements(s -> 'items') AS item
-                WHERE ARRAY[item ->> 'price', item ->> 'product'] && (SELECT ids FROM trueup.known_ids)
+                SELECT FROM jsonb_array_elements(s -> 'items') AS item, trueup.ids_of(item ->> 'price', item ->> 'product')
+                WHERE ids && (SELECT ids FROM trueup.known_ids)
             )
         );
     ELSIF w.plan IS NOT NULL THEN
-        RETURN coalesce(
-            (SELECT jsonb_build_object('prices', prices, 'products', products) FROM trueup.plans WHERE name = w.plan), '{}'
-        );
+        RETURN coalesce((
+            SELECT jsonb_build_object('prices', prices, 'products', products, 'lookup_keys', lookup_keys)
+            FROM trueup.plans WHERE name = w.plan
+        ), '{}');
     END IF;
     RETURN NULL;
 END $$;

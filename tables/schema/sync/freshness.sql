@@ -2,6 +2,7 @@
 
 -- A paid plan that was last synced at or before `lapse_line` is stale. `unextended_line` is where that line would be
 -- without `trueup extend`. As lines, and not as an end for each row, they can be looked up in an index.
+-- A freshness of NULL never ends.
 CREATE OR REPLACE VIEW trueup.freshness AS
 SELECT
     base_plan, freshness, latest.extended_until, unextended_line,
@@ -9,7 +10,7 @@ SELECT
     catalogue_version
 FROM trueup.config
 LEFT JOIN (SELECT extended_until FROM trueup.extensions ORDER BY id DESC LIMIT 1) AS latest ON true,
-LATERAL (SELECT statement_timestamp() - freshness) AS line (unextended_line)
+LATERAL (SELECT coalesce(statement_timestamp() - freshness, '-infinity')) AS line (unextended_line)
 LIMIT 1;
 
 -- When a workspace was last known to be true to Stripe. Its row has only the time of its last write: a listing confirms

@@ -72,3 +72,13 @@ BEGIN
     -- Also if the plan stays. It is how forget_workspace finds a former customer who never paid.
     PERFORM trueup.record_change(was, was.plan, NULL, 'unlink');
 END $$;
+
+-- An idempotency key for a request to Stripe that creates this workspace's customer or Checkout Session, so that a double
+-- click makes one. It differs between installations, which may share a Stripe account and workspace ids, and with the link.
+CREATE OR REPLACE FUNCTION trueup.checkout_key(workspace_id text, request text) RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp RETURN (
+    SELECT 'trueup-' || left(encode(sha256(convert_to(
+        ROW(extract(epoch FROM installed_at), e.workspace_id, coalesce(customer_id, revision::text), request)::text, 'UTF8'
+    )), 'hex'), 40)
+    FROM trueup.config, trueup.entitlement(checkout_key.workspace_id) AS e
+);

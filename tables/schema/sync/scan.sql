@@ -51,8 +51,8 @@ BEGIN
     RETURN QUERY SELECT * FROM trueup.scan_ranges ORDER BY id;
 END $$;
 
--- Stores a page, [[customer id, subscription, dates]], with its range's new cursor; NULL ends the range. Given
--- `split_at`, the older part becomes a range of its own, which is returned.
+-- Stores a page, [[customer id, subscription, dates, keys]], with its range's new cursor; NULL ends the range.
+-- Given `split_at`, the older part becomes a range of its own, which is returned.
 CREATE OR REPLACE FUNCTION trueup.save_scan_page(
     token uuid, range_id bigint, page jsonb, next_cursor text, split_at bigint
 ) RETURNS SETOF trueup.scan_ranges LANGUAGE plpgsql SET lock_timeout = '2s' AS $$
@@ -66,6 +66,7 @@ BEGIN
     INSERT INTO trueup.scan_rows
     SELECT listed ->> 0, listed -> 1 ->> 'id', listed -> 1, listed -> 2 FROM jsonb_array_elements(page) AS listed
     ON CONFLICT DO NOTHING;
+    PERFORM trueup.note_keys(jsonb_path_query_array(page, '$[*][3]'), started_at) FROM trueup.scan WHERE page @? '$[*][3].*';
     IF next_cursor IS NULL THEN
         DELETE FROM trueup.scan_ranges WHERE id = range_id;
         RETURN;

@@ -73,6 +73,7 @@ BEGIN
         UNION ALL SELECT 'lookups' WHERE (SELECT min(due_at) FROM trueup.lookups) <= now()
         UNION ALL SELECT 'probe' FROM trueup.budget WHERE probe_at <= now()
         UNION ALL SELECT 'rederive' FROM trueup.config WHERE catalogue_version > (SELECT min(catalogue_version) FROM trueup.workspaces)
+            OR EXISTS (SELECT FROM trueup.price_keys WHERE is_new)
         UNION ALL SELECT DISTINCT CASE stage WHEN 'topic' THEN 'news' ELSE 'feed' END FROM trueup.feed_backlog WHERE since IS NOT NULL
     );
 END $$;

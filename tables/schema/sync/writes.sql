@@ -100,9 +100,9 @@ BEGIN
     w := trueup.settled(w, w.claimed_revision);
 END $$;
 
--- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, dates, request_id, error_kind,
--- error, own_fault}]. A result with no subscriptions and no error just gives the claim back. One row for each, in
--- order; `wait` and `priority` are set if the workspace is still due and the caller is to try again.
+-- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, dates, keys, request_id,
+-- error_kind, error, own_fault}]. A result with no subscriptions and no error just gives the claim back. One row for each,
+-- in order; `wait` and `priority` are set if the workspace is still due and the caller is to try again.
 CREATE OR REPLACE FUNCTION trueup.finish_claims(batch jsonb, stuck_retry interval)
 RETURNS TABLE (outcome text, wait float8, priority smallint, direction text, drift_found_by text, event_age float8)
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
@@ -117,6 +117,10 @@ DECLARE
     ended_ids text[] := '{}';
     places trueup.queue[] := '{}';
 BEGIN
+    IF batch @? '$[*].keys.*' THEN
+        PERFORM trueup.note_keys(jsonb_path_query_array(batch, '$[*].keys ? (@.type() == "object")'), coalesce(min(claimed_at), now()))
+        FROM trueup.workspaces WHERE workspace_id = ANY (ARRAY(SELECT jsonb_array_elements(batch) ->> 'workspace_id'));
+    END IF;
     FOR result IN SELECT jsonb_array_elements(batch) LOOP
         wait := NULL; priority := NULL; direction := NULL; drift_found_by := NULL; event_age := NULL;
         w := trueup.lock_row(result ->> 'workspace_id', may_wait => false);

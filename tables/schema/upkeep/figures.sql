@@ -4,7 +4,7 @@
 CREATE OR REPLACE FUNCTION trueup.lapse_figures() RETURNS jsonb LANGUAGE plpgsql STABLE SET enable_sort = off AS $$
 DECLARE
     f trueup.freshness := (SELECT each FROM trueup.freshness AS each);
-    next_lapse timestamptz := greatest(now() + f.freshness, f.extended_until);
+    next_lapse timestamptz := CASE WHEN f.freshness IS NOT NULL THEN greatest(now() + f.freshness, f.extended_until) END;
     oldest timestamptz;
     lapsed_count bigint := 0;
     payer record;
