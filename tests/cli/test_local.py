@@ -89,8 +89,15 @@ async def test_dev_syncs_and_keeps_its_data_and_infra_only_starts_just_the_serve
         await sql.close()
         assert await asyncio.to_thread(child.stop) == 0
 
-    child, env = await dev(tmp_path, "--infra-only", "--kafka")
+    first, (child, env) = env, await dev(tmp_path, "--infra-only", "--kafka")
     with child:
+        kept = ("DATABASE_URL", "STRIPE_API_BASE", "STRIPE_API_KEY", "STRIPE_WEBHOOK_SECRET")
+        assert [env[name] for name in kept] == [first[name] for name in kept]
+        auth = {"Authorization": f"Bearer {env['STRIPE_API_KEY']}"}
+        async with aiohttp.request("GET", f"{env['STRIPE_API_BASE']}/v1/subscriptions", headers=auth) as response:
+            assert [each["status"] for each in (await response.json())["data"]] == ["active"]
+        await until(lambda: f"port: {urlsplit(env['STRIPE_API_BASE']).port}," in child.output())
+        assert env["STRIPE_API_KEY"] not in child.output()
         sql = await asyncpg.connect(env["DATABASE_URL"])
         assert await sql.fetchval("SELECT effective_plan FROM trueup.entitlements") == "team"
         await sql.close()

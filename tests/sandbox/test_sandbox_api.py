@@ -3,28 +3,6 @@ import json
 import pytest
 import stripe
 
-from trueup.sandbox import Sandbox
-
-stripe.enable_telemetry = False
-
-
-@pytest.fixture
-async def sb():
-    async with Sandbox() as sandbox:
-        yield sandbox
-
-
-@pytest.fixture
-async def connect(sb):
-    http = stripe.AIOHTTPClient()
-    yield lambda key: stripe.StripeClient(key, base_addresses={"api": sb.url}, http_client=http).v1
-    await http.close_async()
-
-
-@pytest.fixture
-def api(sb, connect):
-    return connect(sb.api_key)
-
 
 async def ids(service, **params):
     return [each.id async for each in (await service.list_async(params)).auto_paging_iter()]
@@ -40,7 +18,7 @@ async def refusal(call):
 async def test_a_subscription_lives_and_ends_through_the_client(sb, api):
     product = await api.products.create_async({"name": "Pro"})
     price = await api.prices.create_async(
-        {"product": product.id, "currency": "eur", "unit_amount": 900, "recurring": {"interval": "year"}}
+        {"product": product.id, "currency": "usd", "unit_amount": 900, "recurring": {"interval": "year"}}
     )
     assert await ids(api.prices, product=product.id) == [price.id]
     assert await ids(api.products) == [product.id, "prod_team"]
@@ -72,7 +50,7 @@ async def test_a_subscription_lives_and_ends_through_the_client(sb, api):
     sub = await api.subscriptions.cancel_async(sub.id)
     assert (sub.status, sub.ended_at) == ("canceled", sub.canceled_at)
     assert await refusal(api.subscriptions.update_async(sub.id, {"cancel_at_period_end": True})) == (400, None)
-    assert [event.type for event in sb.account.events if event.customer] == [
+    assert [event.type for event in sb.account.events if event.type.startswith("customer.")] == [
         "customer.created",
         *(f"customer.subscription.{what}" for what in ("created", "updated", "updated", "deleted")),
     ]
@@ -212,7 +190,7 @@ async def test_quiet_changes_have_a_history_but_no_events(sb):
 def differing_keys(ours, theirs, path=""):
     if isinstance(ours, list) and isinstance(theirs, list) and ours and theirs:
         return differing_keys(ours[0], theirs[0], path)
-    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+    if not (isinstance(ours, dict) and isinstance(theirs, dict) and theirs):
         return []
     found = [f"{path}.{key}" for key in ours.keys() ^ theirs.keys()]
     for key in ours.keys() & theirs.keys():

@@ -6,24 +6,12 @@ import aiohttp
 import pytest
 import stripe
 
-from trueup.sandbox import Sandbox
-
-stripe.enable_telemetry = False
-
 
 @pytest.fixture
-async def sb():
-    async with Sandbox() as sandbox:
-        for name in "AB":
-            sandbox.account.create_subscription(sandbox.account.create_customer(f"cus_{name}"), id=f"sub_{name}")
-        yield sandbox
-
-
-@pytest.fixture
-async def api(sb):
-    http = stripe.AIOHTTPClient()
-    yield stripe.StripeClient(sb.api_key, base_addresses={"api": sb.url}, http_client=http).v1
-    await http.close_async()
+def sb(sb):
+    for name in "AB":
+        sb.account.create_subscription(sb.account.create_customer(f"cus_{name}"), id=f"sub_{name}")
+    return sb
 
 
 @pytest.fixture
@@ -178,9 +166,14 @@ async def test_faults_reach_a_write_only_by_its_method_and_a_key_makes_a_repeat_
     sb.faults.fail(503)
     for how in ("fail", "hang_up"):
         assert (await control("POST", "faults/next", how=how, method="POST", path="/v1/subscriptions"))[0] == 200
-    for error, count in ((stripe.APIError, 1), (stripe.APIConnectionError, 2)):
+    # As at Stripe, a key that got a 500 gets it again.
+    for key, error, count in (
+        ("spent", stripe.APIError, 1),
+        ("spent", stripe.APIError, 1),
+        ("once", stripe.APIConnectionError, 2),
+    ):
         with pytest.raises(error):
-            await subscribe("once")
+            await subscribe(key)
         assert len(sb.account.customers.get("cus_A").subscriptions) == count
     repeated = await subscribe("once")
     assert [each.id for each in sb.account.customers.get("cus_A").subscriptions] == ["sub_A", repeated.id]

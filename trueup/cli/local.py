@@ -26,7 +26,7 @@ def demo(kafka: bool) -> None:
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep data here. Without it, data goes when trueup stops.",
+    help="Keep the database and the sandbox here. Without it, both go when trueup stops.",
 )
 @click.option("--plans", type=click.Path(path_type=Path), help="The catalogue to apply, in place of the example.")
 @click.option("--infra-only", is_flag=True, help="Start the servers alone: no schema, gateway or worker.")

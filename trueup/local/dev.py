@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import json
 import shlex
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import click
 
@@ -14,12 +16,15 @@ from runtime.settings import Settings, load_settings
 from streams.gateway import PATH
 from tables import installation, migrate, plans
 from tables.database import Database
+from trueup.local.ports import HOST, free_port, is_free
 from trueup.local.server import write_private
 from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
 from trueup.sandbox import Sandbox
+from trueup.sandbox.stock import stock
 from trueup.sandbox.traffic import run_traffic
 from trueup.service import serve, stop_on_signals
 
+_PASS_TIME_SECONDS = 2
 # Whatever broker the caller's environment describes, it is not the local one.
 _NO_BROKER = {
     "KAFKA_BOOTSTRAP_SERVERS": None,
@@ -34,25 +39,34 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
     webhooks = f"http://{given.host}:{given.port}{PATH}"
     env_file = servers.folder / "env"
     env_file.unlink(missing_ok=True)
+    sandbox = None
 
     def announce() -> None:
         write_private(env_file, "".join(f"{name}={value}\n" for name, value in values.items()))
         lines = ["", "The servers are ready." if infra_only else "trueup is ready."]
         lines.append(f"  Postgres   {servers.postgres.url.rpartition('@')[2]}")
-        which = "no sandbox, since STRIPE_API_KEY is set" if given.api_key else "sandbox; starts with no customers"
+        which = "no sandbox, since STRIPE_API_KEY is set" if given.api_key else "the sandbox"
         lines.append(f"  Stripe     {values.get('STRIPE_API_BASE', given.api_base)} ({which})")
         if not infra_only:
             lines.append(f"  Webhooks   {webhooks}")
             lines.append(f"  Metrics    http://{given.host}:{given.admin_port}/metrics")
             lines.append(f"  Transport  {'Apache Kafka' if servers.kafka else 'in-process channel'}")
         lines.append(f"In another shell: set -a; . {shlex.quote(str(env_file))}; set +a")
+        if sandbox:
+            lines += (
+                "To point Stripe's client at the sandbox:",
+                "  Node       new Stripe(process.env.STRIPE_API_KEY, "
+                f'{{ host: "{sandbox.host}", port: {sandbox.port}, protocol: "http" }})',
+                '  Python     stripe.StripeClient(os.environ["STRIPE_API_KEY"], '
+                f'base_addresses={{"api": "{sandbox.url}"}})',
+            )
         click.echo("\n".join([*lines, "Ctrl-C stops everything.", ""]))
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(env_file.unlink, missing_ok=True)
-        sandbox = None
         if not given.api_key:
-            sandbox = await stack.enter_async_context(Sandbox())
+            sandbox = await stack.enter_async_context(_kept_sandbox(servers.folder))
+            stack.callback(asyncio.create_task(_pass_time(sandbox)).cancel)
             sandbox.webhooks.url = webhooks
             values |= sandbox_settings(sandbox) | {"TRUEUP_SIGNATURE_SCHEME": "stripe"}
         if infra_only:
@@ -69,23 +83,32 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
                 if preview.blockers:
                     raise TrueupError("Cannot apply the catalogue: " + "; ".join(preview.blockers))
             if sandbox:
-                _stock(sandbox, await plans.required(db))
+                stock(sandbox.account, await plans.required(db))
         await serve(settings, gateway=True, worker=True, on_ready=announce)
 
 
-def _stock(sandbox: Sandbox, catalogue: Catalogue) -> None:
-    """Gives the sandbox each price that the catalogue names, and one for each product: price_NAME for prod_NAME."""
-    account = sandbox.account
-    prices = [id_ for offer in catalogue.offers for id_ in offer.prices]
-    products = [id_ for offer in catalogue.offers for id_ in offer.products]
-    for id_ in catalogue.ignored:
-        (products if id_.startswith("prod_") else prices).append(id_)
-    wanted = dict.fromkeys(prices) | {f"price_{id_.removeprefix('prod_')}": id_ for id_ in products}
-    with account.quietly():
-        for price, product in wanted.items():
-            if not account.prices.find(price):
-                yearly = any(word in price.lower() for word in ("year", "annual"))
-                account.create_price(price, product, interval="year" if yearly else "month")
+def _kept_sandbox(folder: Path) -> Sandbox:
+    """With the account, port, key and secret that it had the last time, so that an application's settings stay good."""
+    file = folder / "sandbox.json"
+    try:
+        kept = json.loads(file.read_text()) if file.exists() else {}
+    except ValueError:
+        raise TrueupError(f"{file} is damaged. Delete it, and the sandbox gets a new key and secret.") from None
+    port = kept["port"] if kept.get("port") and is_free(kept["port"]) else free_port()
+    if kept.get("port", port) != port:
+        click.echo(
+            f"Port {kept['port']} is in use, so the sandbox has moved. Give your application the new one.", err=True
+        )
+    sandbox = Sandbox(HOST, port, False, kept.get("key"), kept.get("secret"), folder / "sandbox.jsonl")
+    sandbox.keep_requests = sandbox.webhooks.keep_deliveries = sandbox.account.keep_history = False
+    write_private(file, json.dumps({"port": port, "key": sandbox.api_key, "secret": sandbox.webhook_secret}))
+    return sandbox
+
+
+async def _pass_time(sandbox: Sandbox) -> None:
+    while True:
+        sandbox.account.pass_time()
+        await asyncio.sleep(_PASS_TIME_SECONDS)
 
 
 async def serve_sandbox(settings: Settings, port: int, webhook_url: str | None, customers: int, traffic: float) -> None:
@@ -102,10 +125,12 @@ async def serve_sandbox(settings: Settings, port: int, webhook_url: str | None, 
                 click.echo(f"{name}={value}")
         async with asyncio.TaskGroup() as tasks:
             ids = [f"cus_seed_{number}" for number in range(customers if traffic else 0)]
-            changing = tasks.create_task(run_traffic(sandbox, ids, traffic)) if traffic else None
+            running = [tasks.create_task(_pass_time(sandbox))]
+            if traffic:
+                running.append(tasks.create_task(run_traffic(sandbox, ids, traffic)))
             await stop.wait()
-            if changing:
-                changing.cancel()
+            for task in running:
+                task.cancel()
 
 
 @contextlib.asynccontextmanager

@@ -1,25 +1,35 @@
-"""One Stripe account's state. Every change is synchronous, so no read sees half of one."""
+"""One Stripe account's state. Every change is synchronous, so no read sees half of one.
+
+The changes here are forced: they make no invoice, and need not be ones that Stripe would allow. `billing` has those.
+"""
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
-from trueup.sandbox import periods
+from trueup.sandbox import billing
 from trueup.sandbox.errors import ApiError, missing
 from trueup.sandbox.records import (
     DAY,
     ENDED,
     SERIAL_BITS,
+    CheckoutSession,
     Customer,
     Event,
+    Identity,
+    Invoice,
     Item,
     Metadata,
+    PortalConfiguration,
+    PortalSession,
     Price,
     Product,
     Profile,
+    Record,
     Snapshot,
     Subscription,
     Terms,
@@ -29,8 +39,6 @@ from trueup.sandbox.store import Store, by_position
 
 DEFAULT_PRICES = ("price_team_monthly",)
 NO_PROFILE = Profile()
-DECLINING_CARD = "pm_card_chargeCustomerFail"
-_RENEWING = ("active", "trialing", "past_due")
 
 # Price ids, or each with its own quantity.
 Prices = Sequence[str] | Mapping[str, int]
@@ -42,17 +50,20 @@ CustomerState = tuple[tuple[str, str, tuple[tuple[str, int], ...]], ...]
 class Account:
     def __init__(self, livemode: bool = False, shares_with: "Account | None" = None) -> None:
         """An account that `shares_with` another has the same customers, as in an organization, and nothing else."""
-        self.id = new_id("acct")
         self.livemode = livemode
         self.clock: Callable[[], float] = time.time
-        self.created = self.now()
-        self.frozen_time: int | None = None  # Of the account's one test clock, if it has been created.
+        self.identity = Identity(new_id("acct"), self.now() << SERIAL_BITS)
         self.keep_history = True
         self.on_event: Callable[[Event], None] | None = None
+        self.on_change: Callable[[Record], None] = lambda _: None  # Called with each record that is made or changed.
         self.products: Store[Product] = Store("product")
         self.prices: Store[Price] = Store("price")
         self.customers: Store[Customer] = shares_with.customers if shares_with else Store("customer")
         self.subscriptions: Store[Subscription] = Store("subscription")
+        self.invoices: Store[Invoice] = Store("invoice")
+        self.checkout_sessions: Store[CheckoutSession] = Store("checkout.session")
+        self.portal_configurations: Store[PortalConfiguration] = Store("configuration")
+        self.portal_sessions: Store[PortalSession] = Store("billing_portal.session")
         self.event_store: Store[Event] = Store("event")
         self.events: list[Event] = []
         self._history: dict[str, list[tuple[float, CustomerState]]] = {}
@@ -60,8 +71,37 @@ class Account:
         self._serials = count()
         self._quiet = False
 
+    @property
+    def id(self) -> str:
+        return self.identity.id
+
     def now(self) -> int:
         return int(self.clock())
+
+    def restore(self, records: Iterable[Record]) -> None:
+        """Takes in what `on_change` was given, each record once and in the order of making."""
+        stores: dict[type, Store[Any]] = {
+            Product: self.products,
+            Price: self.prices,
+            Customer: self.customers,
+            Subscription: self.subscriptions,
+            Invoice: self.invoices,
+            CheckoutSession: self.checkout_sessions,
+            PortalConfiguration: self.portal_configurations,
+            PortalSession: self.portal_sessions,
+            Event: self.event_store,
+        }
+        last_serial = 0
+        for record in records:
+            last_serial = max(last_serial, record.position % (1 << SERIAL_BITS))
+            if isinstance(record, Identity):
+                self.identity = record
+            else:
+                stores[type(record)].add(record)
+        self._serials = count(last_serial + 1)
+        self.events = list(self.event_store.ordered())
+        for subscription in self.subscriptions.ordered():
+            self.customers.get(subscription.customer).subscriptions += (subscription,)
 
     @contextmanager
     def quietly(self) -> Iterator[None]:
@@ -76,11 +116,11 @@ class Account:
         """The customer's whole state after each change, quiet or not, with the real time of the change."""
         return list(self._history.get(customer, ()))
 
-    def create_product(self, id: str | None = None, name: str | None = None) -> str:  # noqa: A002
+    def create_product(self, id: str | None = None, name: str | None = None, **more: Any) -> str:  # noqa: A002
         product_id = id or new_id("prod")
-        product = Product(product_id, self._position(), name or product_id.removeprefix("prod_").title())
+        product = Product(product_id, self.position(), name or product_id.removeprefix("prod_").title(), **more)
         self.products.add(product)
-        self._announce("product.created", product)
+        self.announce("product.created", product)
         return product.id
 
     def create_price(
@@ -92,15 +132,40 @@ class Account:
         unit_amount: int = 2000,
         currency: str = "usd",
         lookup_key: str | None = None,
+        **more: Any,
     ) -> str:
+        """A lookup key that another price has is moved to this one."""
         price_id = id or new_id("price")
         product = product or f"prod_{price_id.removeprefix('price_')}"
         if self.products.find(product) is None:
             self.create_product(product)
-        price = Price(price_id, self._position(), product, interval, unit_amount, currency, lookup_key)
+        price = Price(price_id, self.position(), product, interval, unit_amount, currency, lookup_key, **more)
         self.prices.add(price)
-        self._announce("price.created", price)
+        self._take_key(price)
+        self.announce("price.created", price)
         return price.id
+
+    def update_price(self, price: str, **changes: Any) -> None:
+        record = self.prices.get(price)
+        if self.edit("price.updated", record, **changes):
+            self._take_key(record)
+
+    def price_with(self, lookup_key: str) -> Price | None:
+        return next((price for price in self.prices.ordered() if price.lookup_key == lookup_key), None)
+
+    def _take_key(self, taker: Price) -> None:
+        for price in self.prices.ordered() if taker.lookup_key else ():
+            if price.lookup_key == taker.lookup_key and price is not taker:
+                self.edit("price.updated", price, lookup_key=None)
+
+    def edit(self, event_type: str, record: Snapshot, **changes: Any) -> bool:
+        """As at Stripe, an update that changes nothing records no event."""
+        changes = {name: value for name, value in changes.items() if getattr(record, name) != value}
+        for name, value in changes.items():
+            setattr(record, name, value)
+        if changes:
+            self.announce(event_type, record)
+        return bool(changes)
 
     def create_customer(
         self,
@@ -109,10 +174,10 @@ class Account:
         created: int | None = None,
         profile: Profile = NO_PROFILE,
     ) -> str:
-        customer = Customer(id or new_id("cus"), self._position(created), profile)
+        customer = Customer(id or new_id("cus"), self.position(created), profile)
         self.customers.add(customer)
         self._remember(customer)
-        self._announce("customer.created", customer)
+        self.announce("customer.created", customer)
         return customer.id
 
     def delete_customer(self, customer: str) -> None:
@@ -122,7 +187,7 @@ class Account:
                 self._apply(subscription, subscription.terms._replace(status="canceled"))
         record.deleted = True
         self._remember(record)
-        self._announce("customer.deleted", record)
+        self.announce("customer.deleted", record)
 
     def subscriptions_of(self, customer: Customer) -> list[Subscription]:
         """A shared customer's record has those of every account."""
@@ -156,13 +221,13 @@ class Account:
         owner = self.living_customer(customer, "customer")
         _require_items(terms)
         terms = self._shared_terms.setdefault(terms, terms)
-        subscription = Subscription(subscription_id or new_id("sub"), self._position(created), owner.id, terms)
+        subscription = Subscription(subscription_id or new_id("sub"), self.position(created), owner.id, terms)
         self.subscriptions.add(subscription)
         others = owner.subscriptions
         at = bisect_right(others, subscription.position, key=by_position)
         owner.subscriptions = (*others[:at], subscription, *others[at:])
         self._remember(owner)
-        self._announce("customer.subscription.created", subscription)
+        self.announce("customer.subscription.created", subscription)
         return subscription
 
     def update_subscription(
@@ -203,21 +268,23 @@ class Account:
         self.amend(record, terms)
 
     def renew_subscription(self, subscription: str, *, fail: bool = False) -> None:
-        """Does what Stripe would at the end of the period or trial. If the payment fails, the period still moves on."""
-        record = self.living_subscription(subscription)
-        terms, end = record.terms, periods.period_end(record, self.now())
-        if terms.cancel_at_period_end or (terms.cancel_at and terms.cancel_at <= end):
-            self.cancel_subscription(subscription)
-            return
-        trial_end = end if terms.status == "trialing" else terms.trial_end
-        self.amend(record, terms._replace(status="past_due" if fail else "active", renewed_at=end, trial_end=trial_end))
+        """Does at once what Stripe would at the end of the period or trial."""
+        billing.renew(self, self.living_subscription(subscription), self.now(), fail=fail)
 
-    def advance_test_clock(self, to: int) -> None:
-        self.frozen_time = to
+    def set_test_clock(self, to: int | None) -> None:
+        self.identity.frozen_time = to
+        self.on_change(self.identity)
         for record in [each for each in self.subscriptions.ordered() if each.terms.test_clock]:
-            declines = self.customers.get(record.customer).profile.payment_method == DECLINING_CARD
-            while record.terms.status in _RENEWING and periods.period_end(record, self.now()) <= to:
-                self.renew_subscription(record.id, fail=declines)
+            billing.catch_up(self, record, to or 0)
+
+    def pass_time(self) -> None:
+        """Renews, ends and expires whatever was sold through the API or Checkout and is due by the clock."""
+        for subscription in {invoice.subscription for invoice in self.invoices.ordered()}:
+            if not (record := self.subscriptions.get(subscription)).terms.test_clock:
+                billing.catch_up(self, record, self.now())
+        for session in self.checkout_sessions.ordered():
+            if session.status == "open" and session.expires_at <= self.now():
+                self.edit("checkout.session.expired", session, status="expired")
 
     def living_subscription(self, subscription: str) -> Subscription:
         record = self.subscriptions.get(subscription)
@@ -229,7 +296,6 @@ class Account:
         self.update_subscription(subscription, status="canceled")
 
     def amend(self, subscription: Subscription, terms: Terms) -> None:
-        """As at Stripe, an update that changes nothing records no event."""
         _require_items(terms)
         if terms != subscription.terms:
             self._apply(subscription, terms)
@@ -265,7 +331,7 @@ class Account:
     def _price(self, price_id: str) -> Price:
         return self.prices.find(price_id) or self.prices.get(self.create_price(price_id))
 
-    def _position(self, created: int | None = None) -> int:
+    def position(self, created: int | None = None) -> int:
         return (self.now() if created is None else int(created)) << SERIAL_BITS | next(self._serials)
 
     def _apply(self, subscription: Subscription, terms: Terms) -> None:
@@ -274,33 +340,34 @@ class Account:
             # A scheduled cancellation has `canceled_at` too: the time of the request, not the end of access.
             requested = (before.canceled_at or self.now()) if terms.cancel_at_period_end or terms.cancel_at else None
             terms = terms._replace(canceled_at=requested, ended_at=None)
-        elif before.status not in ENDED:
+        elif before.status not in ENDED and not terms.ended_at:
             now = self.now()
             terms = terms._replace(canceled_at=now, ended_at=now, cancel_at_period_end=False)
+        if before.paused_at and terms.status != "paused":
+            terms = terms._replace(paused_at=None, pause_reason=None)
         subscription.terms = terms
 
         if terms.status == "canceled" and before.status != "canceled":
-            self._announce("customer.subscription.deleted", subscription)
+            self.announce("customer.subscription.deleted", subscription)
             return
-        self._announce("customer.subscription.updated", subscription, before)
+        self.announce("customer.subscription.updated", subscription, before)
         if terms.status == "paused" and before.status != "paused":
-            self._announce("customer.subscription.paused", subscription)
+            self.announce("customer.subscription.paused", subscription)
         elif before.status == "paused" and terms.status != "paused":
-            self._announce("customer.subscription.resumed", subscription)
+            self.announce("customer.subscription.resumed", subscription)
 
-    def _announce(self, event_type: str, subject: Snapshot, previous: Terms | None = None) -> None:
+    def announce(self, event_type: str, subject: Snapshot, previous: Terms | None = None) -> None:
+        """Every change of a record ends here."""
+        self.on_change(subject)
         if not self._quiet:
             self._record(event_type, subject, previous)
 
     def _record(self, event_type: str, subject: Snapshot, previous: Terms | None = None) -> Event:
-        customer = None
-        if isinstance(subject, Subscription):
-            customer = subject.customer
-        elif isinstance(subject, Customer):
-            customer = subject.id
-        event = Event(new_id("evt"), self._position(), event_type, customer, replace(subject), previous)
+        customer = subject.id if isinstance(subject, Customer) else getattr(subject, "customer", None)
+        event = Event(new_id("evt"), self.position(), event_type, customer, replace(subject), previous)
         self.event_store.add(event)
         self.events.append(event)
+        self.on_change(event)
         if self.on_event:
             self.on_event(event)
         return event

@@ -25,6 +25,7 @@ class Body(BaseModel):
 
 class WebhooksBody(Body):
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    types: list[str] = []
     thin: bool = False
     drop: Probability = 0.0
     repeat: Probability = 0.0
@@ -118,7 +119,9 @@ class Control:
             self._webhooks.url = body.url
         if "thin" in given:
             self._webhooks.thin = body.thin
-        if given - {"url", "thin"}:
+        if "types" in given:
+            self._webhooks.types = body.types
+        if given - {"url", "types", "thin"}:
             self._webhooks.misbehave(body.drop, body.repeat, body.delay, body.seed)
 
     def _set_faults(self, body: FaultsBody) -> None:

@@ -43,6 +43,10 @@ def reused_key() -> ApiError:
     return ApiError(400, "This idempotency key was first used for another request.", kind="idempotency_error")
 
 
+def replayed(error: ApiError) -> ApiError:
+    return ApiError(error.status, str(error), headers={"Idempotent-Replayed": "true", "Stripe-Should-Retry": "false"})
+
+
 def bad_key(key: str) -> ApiError:
     message = (
         f"Invalid API Key provided: {key[:8]}****"

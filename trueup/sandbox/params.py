@@ -1,6 +1,7 @@
 """Stripe's query and form parameters, kept flat under their bracketed names, such as `items[0][price]`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trueup.sandbox.errors import ApiError
@@ -9,8 +10,16 @@ from trueup.sandbox.store import Store, Window
 
 _FAR_FUTURE = 1 << 40
 LATEST_TIME = 1 << 34  # Well within the calendar's years.
-CURSORS = frozenset({"limit", "starting_after", "ending_before"})
-PAGING = CURSORS | {"created", "created[gt]", "created[gte]", "created[lt]", "created[lte]"}
+CURSORS = "limit starting_after ending_before"
+PAGING = f"{CURSORS} created created[gt] created[gte] created[lt] created[lte]"
+
+
+def pattern(names: str) -> re.Pattern[str]:
+    """In a name, `[]` stands for any place in an array, and `[*]` for any key of a table, or for none."""
+    forms = (
+        re.escape(name).replace(r"\[\]", r"\[\d+\]").replace(r"\[\*\]", r"(\[[^][]+\])?") for name in names.split()
+    )
+    return re.compile("|".join(forms))
 
 
 class Params(dict[str, str]):
@@ -25,11 +34,24 @@ class Params(dict[str, str]):
                 params[name] = value
         return params
 
-    def allow(self, names: frozenset[str]) -> None:
-        """Refuses other parameters: a filter that was silently ignored would let a wrong caller pass its tests."""
+    def allow(self, names: re.Pattern[str]) -> None:
+        """Refuses other parameters: one that was silently dropped would let a wrong caller pass its tests."""
         for name in self:
-            if name not in names and (stem := name.partition("[")[0]) != "expand" and f"{stem}[]" not in names:
-                raise ApiError(400, f"Received unknown parameter: {name}", code="parameter_unknown", param=name)
+            if not names.fullmatch(name):
+                message = f"Received unknown parameter: {name}. Stripe may know it, but the sandbox does not model it."
+                raise ApiError(400, message, code="parameter_unknown", param=name)
+
+    def text(self, name: str, default: str | None = None) -> str | None:
+        """An empty value removes what was there."""
+        return self.get(name, default) or None
+
+    def url(self, name: str, default: str | None = None) -> str | None:
+        value = self.text(name, default)
+        if value and not re.fullmatch(r"https?://[!-~]+", value):
+            raise ApiError(
+                400, f"Invalid URL in {name}: it must start with http:// or https://.", code="url_invalid", param=name
+            )
+        return value
 
     def required(self, name: str) -> str:
         if not (value := self.get(name)):
@@ -57,6 +79,10 @@ class Params(dict[str, str]):
             raise ApiError(400, f"Invalid {name}: must be one of {', '.join(sorted(choices))}", param=name)
         return value
 
+    def one_of(self, name: str, choices: Sequence[str], default: str | None = None) -> str:
+        """Without a default, that is the first."""
+        return self.choice(name, choices) or default or choices[0]
+
     def boolean(self, name: str, default: bool = False) -> bool:
         value = self.choice(name, ("true", "false", "True", "False"))
         return default if value is None else value.lower() == "true"
@@ -66,12 +92,12 @@ class Params(dict[str, str]):
 
     def elements(self, name: str) -> list[str]:
         """The prefixes of an array of objects: `items[0]`, `items[1]` and so on."""
-        return list(dict.fromkeys(key[: key.find("]") + 1] for key in self if key.startswith(f"{name}[")))
+        return list(dict.fromkeys(key[: key.find("]", len(name)) + 1] for key in self if key.startswith(f"{name}[")))
 
-    def metadata(self, existing: Metadata = ()) -> Metadata:
+    def metadata(self, existing: Metadata = (), name: str = "metadata") -> Metadata:
         """Merges as Stripe does: an empty value removes its key, and an empty `metadata` removes all."""
-        merged = {} if self.get("metadata") == "" else dict(existing)
-        merged.update((key[9:-1], value) for key, value in self.items() if key.startswith("metadata["))
+        merged = {} if self.get(name) == "" else dict(existing)
+        merged.update((key[len(name) + 1 : -1], value) for key, value in self.items() if key.startswith(f"{name}["))
         return tuple((key, value) for key, value in merged.items() if value)
 
     def limit(self) -> int:

@@ -3,7 +3,7 @@
 from calendar import monthrange
 from datetime import UTC, datetime
 
-from trueup.sandbox.records import DAY, ENDED, Item, Subscription
+from trueup.sandbox.records import DAY, ENDED, Item, Price, Subscription
 
 _SECONDS = {"day": DAY, "week": 7 * DAY}
 _MONTHS = {"month": 1, "year": 12}
@@ -20,24 +20,31 @@ def ended_at(of: Subscription) -> int | None:
 
 
 def period(of: Subscription, item: Item, now: int) -> tuple[int, int]:
-    """A trial is a period of its own, and a first period is cut short by an anchor that lies ahead."""
+    """A trial is a period of its own. One is cut short by an anchor that lies ahead, and by a date to cancel."""
     terms = of.terms
-    moment = max(ended_at(of) or now, of.created, terms.renewed_at)
+    moment = max(terms.paused_at or (ended - 1 if (ended := ended_at(of)) else now), of.created, terms.renewed_at)
+    if terms.cancel_at:
+        moment = min(moment, terms.cancel_at - 1)
     if terms.trial_end and (terms.status == "trialing" or moment < terms.trial_end):
-        return of.created, terms.trial_end
-    start, end = _around(moment, anchor(of), item.price.interval or "month")
-    return max(start, of.created, terms.trial_end or 0), end
+        start, end = terms.trial_start or of.created, terms.trial_end
+    else:
+        start, end = around(moment, anchor(of), item.price)
+        start = max(start, of.created, terms.trial_end or 0)
+    return start, terms.cancel_at if terms.cancel_at and start < terms.cancel_at < end else end
 
 
 def period_end(of: Subscription, now: int) -> int:
     return min(period(of, item, now)[1] for item in of.terms.items)
 
 
-def _around(moment: int, origin: int, interval: str) -> tuple[int, int]:
-    if length := _SECONDS.get(interval):
+def around(moment: int, origin: int, price: Price) -> tuple[int, int]:
+    """The whole interval of this price that holds the moment."""
+    interval = price.interval or "month"
+    if length := _SECONDS.get(interval, 0) * price.interval_count:
         start = moment - (moment - origin) % length
         return start, start + length
-    step, first, at = _MONTHS[interval], datetime.fromtimestamp(origin, UTC), datetime.fromtimestamp(moment, UTC)
+    step = _MONTHS[interval] * price.interval_count
+    first, at = datetime.fromtimestamp(origin, UTC), datetime.fromtimestamp(moment, UTC)
     months = ((at.year - first.year) * 12 + at.month - first.month) // step * step
     near = _after(first, months)
     return (near, _after(first, months + step)) if near <= moment else (_after(first, months - step), near)

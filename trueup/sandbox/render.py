@@ -1,22 +1,12 @@
-"""Records as Stripe's JSON objects. Rendered objects share parts, so callers must not change them."""
+"""Customers, prices and subscriptions as Stripe's JSON objects. These share parts, so callers must not change them."""
 
-from dataclasses import replace
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
-from trueup.sandbox import periods
-from trueup.sandbox.records import (
-    TEST_CLOCK,
-    Customer,
-    Event,
-    Item,
-    Price,
-    Product,
-    Subscription,
-)
+from trueup.sandbox import cards, periods
+from trueup.sandbox.records import TEST_CLOCK, Customer, Item, Price, Product, Subscription
 
 API_VERSION = "2026-12-16.endive"
 
@@ -28,7 +18,7 @@ def encode(value: Json) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2)
 
 
-def _nulls(names: str) -> Json:
+def nulls(names: str) -> Json:
     return dict.fromkeys(names.split())
 
 
@@ -40,68 +30,85 @@ def product(record: Product, livemode: bool) -> Json:
     return {
         "id": record.id,
         "object": "product",
-        "active": True,
+        "active": record.active,
         "created": record.created,
+        "default_price": record.default_price,
+        "description": record.description,
         "images": [],
         "livemode": livemode,
         "marketing_features": [],
-        "metadata": {},
+        "metadata": dict(record.metadata),
         "name": record.name,
         "type": "service",
         "updated": record.created,
-        **_nulls("default_price description package_dimensions shippable statement_descriptor tax_code unit_label url"),
+        **nulls("package_dimensions shippable statement_descriptor tax_code unit_label url"),
     }
 
 
-def _price_or_plan(record: Price, kind: str, livemode: bool) -> Json:
-    return {
+def price(record: Price, livemode: bool) -> Json:
+    return _price_and_plan(record, livemode)[0]
+
+
+def _price_and_plan(record: Price, livemode: bool) -> tuple[Json, Json]:
+    return _as_it_is(record, livemode, record.active, record.lookup_key, record.nickname, record.metadata)
+
+
+@lru_cache(maxsize=1024)
+def _as_it_is(record: Price, livemode: bool, *_what_can_change: object) -> tuple[Json, Json]:
+    shared = {
         "id": record.id,
-        "object": kind,
-        "active": True,
+        "active": record.active,
         "billing_scheme": "per_unit",
         "created": record.created,
         "currency": record.currency,
         "livemode": livemode,
-        "metadata": {},
-        "nickname": None,
+        "metadata": dict(record.metadata),
+        "nickname": record.nickname,
         "product": record.product,
         "tiers_mode": None,
     }
-
-
-def _recurring(record: Price) -> Json:
-    return {
+    recurring = {
         "interval": record.interval,
-        "interval_count": 1,
+        "interval_count": record.interval_count,
         "meter": None,
-        "trial_period_days": None,
+        "trial_period_days": record.trial_period_days,
         "usage_type": "licensed",
     }
-
-
-@lru_cache(maxsize=1024)
-def price(record: Price, livemode: bool) -> Json:
-    return {
-        **_price_or_plan(record, "price", livemode),
+    as_price = {
+        "object": "price",
         "custom_unit_amount": None,
         "lookup_key": record.lookup_key,
-        "recurring": _recurring(record) if record.interval else None,
+        "recurring": recurring if record.interval else None,
         "tax_behavior": "unspecified",
         "transform_quantity": None,
         "type": "recurring" if record.interval else "one_time",
         "unit_amount": record.unit_amount,
         "unit_amount_decimal": str(record.unit_amount),
     }
-
-
-@lru_cache(maxsize=1024)
-def _plan(record: Price, livemode: bool) -> Json:
-    return {
-        **_price_or_plan(record, "plan", livemode),
-        **_recurring(record),
+    as_plan = {
+        "object": "plan",
         "amount": record.unit_amount,
         "amount_decimal": str(record.unit_amount),
         "transform_usage": None,
+    }
+    return shared | as_price, shared | recurring | as_plan
+
+
+def payment_method(method: str, owner: str | None, livemode: bool) -> Json:
+    card = cards.by_id(method)
+    return {
+        "id": method,
+        "object": "payment_method",
+        "card": {
+            "brand": card.brand,
+            "last4": card.number[-4:],
+            "exp_month": 12,
+            "exp_year": 2099,
+            "funding": "credit",
+        },
+        "customer": owner,
+        "livemode": livemode,
+        "type": "card",
     }
 
 
@@ -109,24 +116,26 @@ def customer(record: Customer, livemode: bool) -> Json:
     return {
         "id": record.id,
         "object": "customer",
-        "balance": 0,
+        "balance": record.balance,
         "created": record.created,
         "currency": "usd",
         "delinquent": False,
+        "description": record.profile.description,
         "email": record.profile.email,
         "invoice_prefix": f"{record.position & 0xFFFFFFFF:08X}",
         "invoice_settings": {
             "default_payment_method": record.profile.payment_method,
-            **_nulls("custom_fields footer rendering_options"),
+            **nulls("custom_fields footer rendering_options"),
         },
         "livemode": livemode,
         "metadata": dict(record.profile.metadata),
         "name": record.profile.name,
         "next_invoice_sequence": 1,
+        "phone": record.profile.phone,
         "preferred_locales": [],
         "tax_exempt": "none",
         "test_clock": TEST_CLOCK if record.profile.test_clock else None,
-        **_nulls("address default_source description discount phone shipping"),
+        **nulls("address default_source discount shipping"),
     }
 
 
@@ -140,6 +149,7 @@ def deleted_customer(record: Customer) -> Json:
 
 def item(owner: Subscription, record: Item, livemode: bool, now: int) -> Json:
     start, end = periods.period(owner, record, now)
+    as_price, as_plan = _price_and_plan(record.price, livemode)
     return {
         "id": owner.item_id(record),
         "object": "subscription_item",
@@ -149,8 +159,8 @@ def item(owner: Subscription, record: Item, livemode: bool, now: int) -> Json:
         "current_period_start": start,
         "discounts": [],
         "metadata": {},
-        "plan": _plan(record.price, livemode),
-        "price": price(record.price, livemode),
+        "plan": as_plan,
+        "price": as_price,
         "quantity": record.quantity,
         "subscription": owner.id,
         "tax_rates": [],
@@ -162,24 +172,24 @@ _SUBSCRIPTION: Json = {
     "id": None,
     "object": "subscription",
     "automatic_tax": {"disabled_reason": None, "enabled": False, "liability": None},
-    "billing_mode": {"flexible": None, "type": "classic"},
+    "billing_mode": {"flexible": {"proration_discounts": "included"}, "type": "flexible"},
     "billing_schedules": [],
-    "cancellation_details": _nulls("comment feedback reason"),
+    "cancellation_details": nulls("comment feedback reason"),
     "collection_method": "charge_automatically",
     "default_tax_rates": [],
     "discounts": [],
-    "invoice_settings": {"issuer": {"type": "self"}, **_nulls("account_tax_ids custom_fields description footer")},
+    "invoice_settings": {"issuer": {"type": "self"}, **nulls("account_tax_ids custom_fields description footer")},
     "managed_payments": {"enabled": False},
     "payment_settings": {
         "payment_method_options": {
             "card": {"network": None, "request_three_d_secure": "automatic"},
-            **_nulls("acss_debit bancontact customer_balance konbini payto pix sepa_debit upi us_bank_account"),
+            **nulls("acss_debit bancontact customer_balance konbini payto pix sepa_debit upi us_bank_account"),
         },
         "payment_method_types": None,
         "save_default_payment_method": "off",
     },
     "trial_settings": {"end_behavior": {"missing_payment_method": "create_invoice"}},
-    **_nulls(
+    **nulls(
         """application application_fee_percent billing_cycle_anchor billing_cycle_anchor_config billing_thresholds
         cancel_at cancel_at_period_end canceled_at created currency customer customer_account days_until_due
         default_payment_method default_source description ended_at items latest_invoice livemode metadata
@@ -187,7 +197,6 @@ _SUBSCRIPTION: Json = {
         pending_setup_intent pending_update schedule start_date status test_clock transfer_data trial_end trial_start"""
     ),
 }
-_CANCELLATION_REQUESTED = {"comment": None, "feedback": None, "reason": "cancellation_requested"}
 
 
 def subscription(record: Subscription, livemode: bool, now: int, items_page: int) -> Json:
@@ -201,78 +210,48 @@ def subscription(record: Subscription, livemode: bool, now: int, items_page: int
     result["currency"] = terms.items[0].price.currency
     result["customer"] = record.customer
     result["ended_at"] = ended_at = periods.ended_at(record)
+    result["default_payment_method"] = terms.payment_method
+    result["description"] = terms.description
+    result["latest_invoice"] = terms.latest_invoice
     result["items"] = listing(f"/v1/subscription_items?subscription={record.id}", items, len(terms.items) > items_page)
     result["livemode"] = livemode
     result["metadata"] = dict(terms.metadata)
     result["status"] = terms.status
     if terms.status == "canceled" or terms.cancel_at_period_end or terms.cancel_at:
         result["canceled_at"] = terms.canceled_at or ended_at or record.created
-        result["cancellation_details"] = _CANCELLATION_REQUESTED
+        why = {"comment": terms.comment, "feedback": terms.feedback, "reason": "cancellation_requested"}
+        result["cancellation_details"] = why
     result["cancel_at"] = periods.period_end(record, now) if terms.cancel_at_period_end else terms.cancel_at
     if terms.trial_end or terms.status == "trialing":
-        result["trial_start"], result["trial_end"] = record.created, terms.trial_end or periods.period_end(record, now)
+        result["trial_start"] = terms.trial_start or record.created
+        result["trial_end"] = terms.trial_end or periods.period_end(record, now)
+    if terms.without_a_card != "create_invoice":
+        result["trial_settings"] = {"end_behavior": {"missing_payment_method": terms.without_a_card}}
+    if terms.billing_mode == "classic":
+        result["billing_mode"] = {"flexible": None, "type": "classic"}
     if terms.pause_collection:
-        result["pause_collection"] = {"behavior": terms.pause_collection, "resumes_at": None}
+        result["pause_collection"] = {"behavior": terms.pause_collection, "resumes_at": terms.collection_resumes_at}
+    if terms.paused_at:
+        paused = {"subscription": {"type": terms.pause_reason}, "transitioned_at": terms.paused_at}
+        result["status_details"] = {"paused": paused | {"type": "subscription"}}
     if terms.test_clock:
         result["test_clock"] = TEST_CLOCK
     return result
 
 
-def event(record: Event, livemode: bool, items_page: int) -> Json:
-    data: Json = {}
-    match record.snapshot:
-        case Subscription() as subject:
-            data["object"] = after = subscription(subject, livemode, record.created, items_page)
-            if record.previous:
-                before = subscription(replace(subject, terms=record.previous), livemode, record.created, items_page)
-                data["previous_attributes"] = {key: value for key, value in before.items() if value != after[key]}
-        case Customer() as subject:
-            data["object"] = customer(subject, livemode)
-        case Price() as subject:
-            data["object"] = price(subject, livemode)
-        case Product() as subject:
-            data["object"] = product(subject, livemode)
-    return {
-        "id": record.id,
-        "object": "event",
-        "api_version": API_VERSION,
-        "created": record.created,
-        "data": data,
-        "livemode": livemode,
-        "pending_webhooks": 1,
-        "request": {"id": None, "idempotency_key": None},
-        "type": record.type,
-    }
-
-
-def thin_event(record: Event, livemode: bool, context: str | None, names_snapshot: bool) -> Json:
-    kind = type(record.snapshot).__name__.lower()
-    return {
-        "id": f"evt_thin_{record.id.removeprefix('evt_')}",
-        "object": "v2.core.event",
-        **({"snapshot_event": record.id} if names_snapshot else {}),
-        "context": context,
-        "created": datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
-        "livemode": livemode,
-        "reason": None,
-        "related_object": {"id": record.snapshot.id, "type": kind, "url": f"/v1/{kind}s/{record.snapshot.id}"},
-        "type": f"v1.{record.type}",
-    }
-
-
 def account(account_id: str, created: int) -> Json:
     nothing_due = {
-        **_nulls("current_deadline disabled_reason"),
+        **nulls("current_deadline disabled_reason"),
         **{key: [] for key in ("alternatives", "currently_due", "errors", "eventually_due", "past_due")},
         "pending_verification": [],
     }
-    prefixes = _nulls("statement_descriptor_prefix_kana statement_descriptor_prefix_kanji")
+    prefixes = nulls("statement_descriptor_prefix_kana statement_descriptor_prefix_kanji")
     return {
         "id": account_id,
         "object": "account",
         "business_profile": {
             "name": "Sandbox",
-            **_nulls(
+            **nulls(
                 """annual_revenue estimated_worker_count mcc minority_owned_business_designation product_description
                 support_address support_email support_phone support_url url"""
             ),
@@ -292,18 +271,18 @@ def account(account_id: str, created: int) -> Json:
         "payouts_enabled": True,
         "requirements": nothing_due,
         "settings": {
-            "bacs_debit_payments": _nulls("display_name service_user_number"),
-            "branding": _nulls("icon logo primary_color secondary_color"),
-            "card_issuing": {"tos_acceptance": _nulls("date ip")},
+            "bacs_debit_payments": nulls("display_name service_user_number"),
+            "branding": nulls("icon logo primary_color secondary_color"),
+            "card_issuing": {"tos_acceptance": nulls("date ip")},
             "card_payments": {
                 "decline_on": {"avs_failure": False, "cvc_failure": False},
                 "statement_descriptor_prefix": None,
                 **prefixes,
             },
             "dashboard": {"display_name": "Sandbox", "timezone": "Etc/UTC"},
-            "invoices": _nulls("default_account_tax_ids hosted_payment_method_save"),
+            "invoices": nulls("default_account_tax_ids hosted_payment_method_save"),
             "payments": {
-                **_nulls("statement_descriptor statement_descriptor_kana statement_descriptor_kanji"),
+                **nulls("statement_descriptor statement_descriptor_kana statement_descriptor_kanji"),
                 **prefixes,
             },
             "payouts": {
@@ -313,6 +292,6 @@ def account(account_id: str, created: int) -> Json:
             },
             "sepa_debit_payments": {},
         },
-        "tos_acceptance": _nulls("date ip user_agent"),
+        "tos_acceptance": nulls("date ip user_agent"),
         "type": "standard",
     }

@@ -4,14 +4,17 @@ import asyncio
 import secrets
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl
 
 from aiohttp import BasicAuth, web
 
-from trueup.sandbox import errors
+from trueup.sandbox import errors, journal, pages
 from trueup.sandbox.account import Account
-from trueup.sandbox.api import ENDPOINTS, RESTRICTED_ENDPOINTS, Call
+from trueup.sandbox.api import ENDPOINTS, Call, route
 from trueup.sandbox.control import Control
 from trueup.sandbox.errors import ApiError
 from trueup.sandbox.faults import Faults, GarbleKind, Request, first_claim
@@ -33,7 +36,9 @@ class Sandbox:
         livemode: bool = False,
         api_key: str | None = None,
         webhook_secret: str | None = None,
+        account_file: Path | None = None,
     ) -> None:
+        """With an `account_file`, the account is read from it, and each change is written there."""
         mode = "live" if livemode else "test"
         self.host = host
         self.port = port
@@ -49,9 +54,13 @@ class Sandbox:
 
         self.account = Account(livemode)
         self.account.on_event = self.webhooks.publish
+        self._files = ExitStack()
+        if account_file:
+            self._files.enter_context(journal.kept_in(account_file, self.account))
         with self.account.quietly():
-            self.account.create_price("price_team_monthly", "prod_team")
-            self.account.create_price("price_team_yearly", "prod_team", interval="year", unit_amount=20_000)
+            if not self.account.prices:
+                self.account.create_price("price_team_monthly", "prod_team")
+                self.account.create_price("price_team_yearly", "prod_team", interval="year", unit_amount=20_000)
         self.sibling = Account(livemode, shares_with=self.account)
         self._accounts = {
             self.api_key: self.account,
@@ -59,7 +68,7 @@ class Sandbox:
             self.other_account_key: Account(livemode),
             self.sibling_key: self.sibling,
         }
-        self._answered: dict[tuple[str, str], tuple[object, Json]] = {}
+        self._answered: dict[tuple[str, str], tuple[object, Json | ApiError]] = {}
         self._control = Control(self.account, self.faults, self.webhooks, self.request_counts)
 
     @property
@@ -77,7 +86,7 @@ class Sandbox:
         try:
             await web.TCPSite(self._runner, self.host, self.port, backlog=1024).start()
         except OSError:
-            await self._runner.cleanup()
+            await self.__aexit__()
             raise
         self.port = self._runner.addresses[0][1]
         return self
@@ -86,6 +95,7 @@ class Sandbox:
         self.faults.clear()
         await self.webhooks.close()
         await self._runner.cleanup()
+        self._files.close()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         key = _api_key(http.headers.get("Authorization", ""))
@@ -93,6 +103,8 @@ class Sandbox:
             body = await http.read() if http.body_exists else b""
         except web.HTTPRequestEntityTooLarge:
             return _refusal(ApiError(413, "The request body is too large."), new_id("req"))
+        if http.path.startswith(pages.PREFIXES):
+            return pages.serve(self.account, http, Params.parse(_form(body)))
         if not http.path.startswith("/_sandbox/"):
             return await self._handle_stripe(http, key, body)
         try:
@@ -104,9 +116,8 @@ class Sandbox:
 
     async def _handle_stripe(self, http: web.BaseRequest, key: str, body: bytes) -> web.StreamResponse:
         faults, reading = self.faults, http.method == "GET"
-        endpoint, object_id = _route(http.method, http.path)
-        form = parse_qsl(body.decode(errors="replace"), keep_blank_values=True) if body else []
-        params = Params.parse((*http.query.items(), *form))
+        endpoint, object_id = route(http.method, http.path)
+        params = Params.parse((*http.query.items(), *_form(body)))
         customer = self._customer_of(http.path, object_id, params)
         request = Request(time.time(), http.method, http.path, params, customer, new_id("req"))
         if self.keep_requests:
@@ -121,13 +132,17 @@ class Sandbox:
             account = self._authorize(key, endpoint, request)
             if not admitted:
                 raise errors.rate_limited()
-            if failure := first_claim(faults.failures, request):
-                raise errors.for_status(failure.status, failure.code)
-            call = Call(account, faults, params, object_id)
+            call = Call(account, faults, params, object_id, "" if reading else f"http://{http.host}")
+
+            def handle() -> Json:
+                if failure := first_claim(faults.failures, request):
+                    raise errors.for_status(failure.status, failure.code)
+                return ENDPOINTS[endpoint](call)
+
             if http.method == "POST" and (once := http.headers.get("Idempotency-Key")):
-                answer = self._once(once, endpoint, call)
+                answer = self._once((account.id, once), (endpoint, object_id, params), handle)
             else:
-                answer = ENDPOINTS[endpoint](call)
+                answer = handle()
             if isinstance(listed := answer.get("data"), list):
                 way_back += faults.page_latency * len(listed) / 100
             response = _answer(answer, request.request_id)
@@ -143,14 +158,20 @@ class Sandbox:
             await asyncio.sleep(way_back)
         return _garbled(http, response, garble.kind) if garble else response
 
-    def _once(self, key: str, endpoint: str, call: Call) -> Json:
-        """A repeat of a write that succeeded gets the first answer, and changes nothing."""
-        asked, place = (endpoint, call.id, call.params), (call.account.id, key)
-        if place not in self._answered:
-            self._answered[place] = asked, ENDPOINTS[endpoint](call)
-        first, answer = self._answered[place]
+    def _once(self, key: tuple[str, str], asked: object, handle: Callable[[], Json]) -> Json:
+        """A repeat of a write gets the first answer, and changes nothing. As at Stripe, so does one that got a 500."""
+        if key not in self._answered:
+            try:
+                self._answered[key] = asked, handle()
+            except ApiError as error:
+                if error.status == 500:
+                    self._answered[key] = asked, errors.replayed(error)
+                raise
+        first, answer = self._answered[key]
         if first != asked:
             raise errors.reused_key()
+        if isinstance(answer, ApiError):
+            raise answer
         return answer
 
     def _authorize(self, key: str, endpoint: str, request: Request) -> Account:
@@ -158,7 +179,7 @@ class Sandbox:
             raise errors.bad_key(key)
         if endpoint not in ENDPOINTS:
             raise errors.unrecognized(request.method, request.path)
-        if key == self.restricted_key and endpoint not in RESTRICTED_ENDPOINTS:
+        if key == self.restricted_key and (request.method != "GET" or request.path.startswith("/v1/account")):
             raise errors.forbidden()
         return account
 
@@ -171,12 +192,8 @@ class Sandbox:
         return subscription.customer if subscription else None
 
 
-def _route(method: str, path: str) -> tuple[str, str]:
-    """The endpoint's name, and the id in the path. It follows the resource: `/v1/customers/{id}`."""
-    parts, object_id = path.split("/"), ""
-    if len(parts) > (at := 4 if path.startswith("/v1/test_helpers/") else 3):
-        object_id, parts[at] = parts[at], "{id}"
-    return f"{method} {'/'.join(parts)}", object_id
+def _form(body: bytes) -> list[tuple[str, str]]:
+    return parse_qsl(body.decode(errors="replace"), keep_blank_values=True) if body else []
 
 
 def _answer(body: Json, request_id: str, status: int = 200) -> web.Response:

@@ -4,11 +4,13 @@ import asyncio
 import hmac
 import random
 import time
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import aiohttp
 
-from trueup.sandbox import render
+from trueup.sandbox import render, render_events
 from trueup.sandbox.faults import Faults
 from trueup.sandbox.records import Event
 
@@ -36,6 +38,7 @@ class Webhooks:
     def __init__(self, secret: str, livemode: bool, faults: Faults) -> None:
         self.secret = secret
         self.url: str | None = None
+        self.types: Sequence[str] = ("customer.subscription.*", "customer.deleted")  # Those sent by themselves.
         self.thin = False
         self.thin_names_snapshot = True
         self.context: str | None = None
@@ -69,8 +72,10 @@ class Webhooks:
 
     def body(self, event: Event, thin: bool = False) -> bytes:
         if thin:
-            return render.encode(render.thin_event(event, self._livemode, self.context, self.thin_names_snapshot))
-        snapshot = render.event(event, self._livemode, self._faults.items_page)
+            return render.encode(
+                render_events.thin_event(event, self._livemode, self.context, self.thin_names_snapshot)
+            )
+        snapshot = render_events.event(event, self._livemode, self._faults.items_page)
         return render.encode(snapshot | {"context": self.context} if self.context else snapshot)
 
     async def deliver(self, event: Event, thin: bool = False) -> int:
@@ -101,7 +106,7 @@ class Webhooks:
             await asyncio.wait(self._tasks)
 
     def publish(self, event: Event) -> None:
-        if event.type != "customer.deleted" and not event.type.startswith("customer.subscription."):
+        if not any(fnmatchcase(event.type, pattern) for pattern in self.types):
             return
         if self._holding:
             self._held.append(event)

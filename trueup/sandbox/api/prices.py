@@ -1,0 +1,135 @@
+"""Products and prices."""
+
+from typing import Any
+
+from trueup.sandbox import render
+from trueup.sandbox.api.call import Call, endpoint
+from trueup.sandbox.errors import ApiError
+from trueup.sandbox.params import CURSORS, PAGING, Params
+from trueup.sandbox.periods import INTERVALS
+from trueup.sandbox.records import Price, Product
+from trueup.sandbox.render import Json
+
+_PRODUCT = "name description active metadata[*]"
+_PRICE = "active nickname lookup_key transfer_lookup_key metadata[*]"
+_MOST_KEYS = 10
+
+
+@endpoint("POST /v1/products", f"id {_PRODUCT}")
+def create_product(call: Call) -> Json:
+    params = call.params
+    details = _edited_product(params, Product("", 0, params.required("name")))
+    call.id = call.account.create_product(params.get("id"), **details)
+    return get_product(call)
+
+
+@endpoint("POST /v1/products/{id}", f"{_PRODUCT} default_price")
+def update_product(call: Call) -> Json:
+    account, record = call.account, call.account.products.get(call.id)
+    price = call.params.text("default_price", record.default_price)
+    if price and account.prices.get(price, "default_price").product != record.id:
+        raise ApiError(400, f"The price '{price}' belongs to another product.", param="default_price")
+    account.edit("product.updated", record, default_price=price, **_edited_product(call.params, record))
+    return get_product(call)
+
+
+def _edited_product(params: Params, record: Product) -> dict[str, Any]:
+    return {
+        "name": params.text("name") or record.name,
+        "description": params.text("description", record.description),
+        "active": params.boolean("active", record.active),
+        "metadata": params.metadata(record.metadata),
+    }
+
+
+@endpoint("GET /v1/products/{id}")
+def get_product(call: Call) -> Json:
+    return call.shown(call.account.products.get(call.id))
+
+
+@endpoint("GET /v1/products", f"{PAGING} active ids[]")
+def list_products(call: Call) -> Json:
+    params, ids = call.params, call.params.array("ids")
+    return call.listed(
+        "/v1/products",
+        call.account.products,
+        lambda each: params.boolean("active", each.active) == each.active and (not ids or each.id in ids),
+    )
+
+
+@endpoint("GET /v1/products/{id}/features", CURSORS)
+def list_product_features(call: Call) -> Json:
+    return render.listing(f"/v1/products/{call.account.products.get(call.id).id}/features", [])
+
+
+@endpoint(
+    "POST /v1/prices",
+    f"""{_PRICE} currency unit_amount product product_data[name] recurring[interval] recurring[interval_count]
+    recurring[trial_period_days] recurring[usage_type]""",
+)
+def create_price(call: Call) -> Json:
+    account, params = call.account, call.params
+    params.choice("recurring[usage_type]", ("licensed",))
+    if any(name.startswith("recurring[") for name in params):
+        params.required("recurring[interval]")
+    params.required("unit_amount")
+    details: dict[str, Any] = {
+        "currency": params.required("currency").lower(),
+        "unit_amount": params.integer("unit_amount", 0),
+        "interval": params.choice("recurring[interval]", INTERVALS),
+        "interval_count": params.integer("recurring[interval_count]", 1, 1, 156),
+        "trial_period_days": params.integer("recurring[trial_period_days]", 0, high=730) or None,
+        **_edited_price(call, Price("", 0, "", None, 0, "", None)),
+    }
+    if name := params.get("product_data[name]"):
+        product = account.create_product(name=name)
+    else:
+        product = account.products.get(params.required("product"), "product").id
+    call.id = account.create_price(None, product, **details)
+    return get_price(call)
+
+
+@endpoint("POST /v1/prices/{id}", _PRICE)
+def update_price(call: Call) -> Json:
+    call.account.update_price(call.id, **_edited_price(call, call.account.prices.get(call.id)))
+    return get_price(call)
+
+
+def _edited_price(call: Call, record: Price) -> dict[str, Any]:
+    params = call.params
+    key = params.text("lookup_key", record.lookup_key)
+    holder = call.account.price_with(key) if key else None
+    if holder and holder is not record and not params.boolean("transfer_lookup_key"):
+        message = f"A price (`{holder.id}`) already uses that lookup key. To move it, set transfer_lookup_key."
+        raise ApiError(400, message, param="lookup_key")
+    return {
+        "active": params.boolean("active", record.active),
+        "nickname": params.text("nickname", record.nickname),
+        "lookup_key": key,
+        "metadata": params.metadata(record.metadata),
+    }
+
+
+@endpoint("GET /v1/prices/{id}")
+def get_price(call: Call) -> Json:
+    return call.shown(call.account.prices.get(call.id))
+
+
+@endpoint("GET /v1/prices", f"{PAGING} active type product currency lookup_keys[] recurring[interval]")
+def list_prices(call: Call) -> Json:
+    params, keys = call.params, call.params.array("lookup_keys")
+    params.choice("type", ("recurring", "one_time"))
+    interval = params.choice("recurring[interval]", INTERVALS)
+    if len(keys) > _MOST_KEYS:
+        raise ApiError(400, f"You may specify at most {_MOST_KEYS} lookup keys.", param="lookup_keys")
+
+    def wanted(price: Price) -> bool:
+        kind = "recurring" if price.interval else "one_time"
+        return (
+            params.boolean("active", price.active) == price.active
+            and call.matches(type=kind, product=price.product, currency=price.currency)
+            and interval in (None, price.interval)
+            and (not keys or price.lookup_key in keys)
+        )
+
+    return call.listed("/v1/prices", call.account.prices, wanted)

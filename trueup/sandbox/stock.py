@@ -1,0 +1,46 @@
+"""Fills an account with what a catalogue sells."""
+
+from billing.catalogue import Catalogue, Offer, Plan
+from trueup.sandbox.account import Account
+from trueup.sandbox.api.portal import default_configuration
+from trueup.sandbox.records import Price
+
+_PLAN_STEP, _ADDON = 2000, 500  # A month, in cents.
+_MONTHS_PAID_A_YEAR = 10
+
+
+def stock(account: Account, catalogue: Catalogue) -> None:
+    """What the account has already stays as it is. The portal switches between the plans' prices."""
+    ignored_products = tuple(id_ for id_ in catalogue.ignored if id_.startswith("prod_"))
+    ignored_prices = tuple(id_ for id_ in catalogue.ignored if id_ not in ignored_products)
+    ignored = Offer(name="ignored", prices=ignored_prices, products=ignored_products)
+    of_plans: list[Price] = []
+    with account.quietly():
+        for rank, offer in enumerate((*catalogue.offers, ignored)):
+            prices = _prices(account, offer, rank * _PLAN_STEP if isinstance(offer, Plan) else _ADDON)
+            of_plans += prices if isinstance(offer, Plan) else ()
+        account.edit("billing_portal.configuration.updated", default_configuration(account), prices=tuple(of_plans))
+
+
+def _prices(account: Account, offer: Offer, monthly: int) -> list[Price]:
+    """One for each id: price_NAME for the product prod_NAME, and for the lookup key NAME."""
+
+    def price(id_: str, product: str) -> Price:
+        if not account.products.find(product):
+            account.create_product(product, product.removeprefix("prod_").replace("_", " ").capitalize())
+        if not account.prices.find(id_):
+            yearly = any(word in id_.lower() for word in ("year", "annual"))
+            interval, amount = ("year", monthly * _MONTHS_PAID_A_YEAR) if yearly else ("month", monthly)
+            account.create_price(id_, product, interval=interval, unit_amount=amount)
+        return account.prices.get(id_)
+
+    def keyed(key: str) -> Price:
+        if not (found := account.price_with(key)):
+            account.update_price((found := price(f"price_{key}", f"prod_{offer.name}")).id, lookup_key=key)
+        return found
+
+    return [
+        *map(keyed, offer.lookup_keys),
+        *(price(id_, f"prod_{offer.name}") for id_ in offer.prices),
+        *(price(f"price_{product.removeprefix('prod_')}", product) for product in offer.products),
+    ]
