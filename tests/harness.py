@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import inspect
 import json
 import os
@@ -51,6 +52,16 @@ async def reaches(service, name, value=1, **labels):
         return await service.metric(name, **labels) >= value
 
     await until(look, f"{name} {labels} to reach {value}")
+
+
+@contextlib.contextmanager
+def made_once(tmp_path_factory, name):
+    """A path that all pytest processes share. They enter in turn, so the first can fill it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with (shared / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield shared / name
 
 
 @dataclass

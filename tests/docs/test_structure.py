@@ -17,7 +17,7 @@ def test_only_tables_speaks_sql():
         for path, text in source("trueup", "agents", "streams", "billing", "runtime").items()
         if speaks.search(text)
     ]
-    assert found == ["demo.py"], "the demo plays the application"
+    assert sorted(found) == ["demo.py", "template.py"], "the demo and the client are the application's side"
 
 
 def test_every_named_query_is_used():

@@ -1,4 +1,4 @@
-"""`plans`: the catalogue."""
+"""The catalogue: `plans`, and `client`, which is generated from it."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ from trueup.cli.common import (
     tell,
     with_database,
 )
+from trueup.client import generate
 
 _optional_file = click.argument("file", required=False, type=click.Path(path_type=Path))
 
@@ -79,7 +80,7 @@ async def apply(db: Database, file: Path, dry_run: bool, force: bool, patience: 
     return FOUND_A_PROBLEM * preview.refused
 
 
-def _catalogue(file: Path | None) -> Catalogue:
+def catalogue_of(file: Path | None) -> Catalogue:
     async def in_force() -> Catalogue:
         async with current_database() as db:
             return await stored_plans.required(db)
@@ -92,7 +93,7 @@ def _catalogue(file: Path | None) -> Catalogue:
 @json_option
 def show(file: Path | None, as_json: bool) -> None:
     """Print the catalogue in force, as plans against values. Given a FILE, print that one, with no database."""
-    catalogue = _catalogue(file)
+    catalogue = catalogue_of(file)
     if as_json:
         print_json(orjson.loads(catalogue.to_json()))
         return
@@ -101,14 +102,18 @@ def show(file: Path | None, as_json: bool) -> None:
         ("When", [(p.name, state, listed(values)) for p in catalogue.plans for state, values in p.when.items()]),
         ("Add-ons, for each unit", list(map(_addon_row, catalogue.addons))),
         ("Quotas", [(name, meter(of)) for name, of in sorted(catalogue.quotas.items())]),
-        ("Prices and products", [(offer.name, ", ".join(offer.ids)) for offer in catalogue.offers if offer.ids]),
+        (
+            "Prices, products and lookup keys",
+            [(offer.name, ", ".join(offer.ids)) for offer in catalogue.offers if offer.ids],
+        ),
         ("Ignored", [(id_,) for id_ in catalogue.ignored]),
     ):
         if rows:
             heading(title)
             print_table(rows)
     say()
-    say(f"A paid plan lapses {format_duration(catalogue.freshness)} after its last good sync.")
+    lapses = f"lapses {format_duration(catalogue.freshness)} after its last good sync"
+    say(f"A paid plan {lapses if catalogue.freshness else 'never lapses for want of a sync'}.")
 
 
 def _plan_rows(plans: Sequence[Plan]) -> Iterator[tuple[object, ...]]:
@@ -129,7 +134,15 @@ def _addon_row(addon: Addon) -> tuple[str, ...]:
 @click.option("--language", type=click.Choice(list(LANGUAGES)), default="typescript", show_default=True)
 def types(file: Path | None, language: str) -> None:
     """Print types for the names of the catalogue in force. Given a FILE, for that one's, with no database."""
-    click.echo(types_of(_catalogue(file), LANGUAGES[language]), nl=False)
+    click.echo(types_of(catalogue_of(file), LANGUAGES[language]), nl=False)
 
 
-COMMANDS = (plans,)
+@click.command()
+@click.option("--language", type=click.Choice(list(LANGUAGES)), default="typescript", show_default=True)
+@click.option("--plans", "file", type=click.Path(path_type=Path), help="Use this catalogue, and no database.")
+def client(language: str, file: Path | None) -> None:
+    """Print a typed client for your application: one file, with no dependencies."""
+    click.echo(generate(catalogue_of(file), language), nl=False)
+
+
+COMMANDS = (plans, client)

@@ -1,10 +1,13 @@
+from dataclasses import asdict
+
+from django.db import connection
 from django.http import HttpRequest, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from reports.billing import consume
 from reports.models import Project
+from reports.trueup import Trueup
 
 
 @require_POST
@@ -18,9 +21,9 @@ def add_project(request: HttpRequest, workspace: str) -> JsonResponse:
 def export(request: HttpRequest, workspace: str, project_id: int) -> JsonResponse:
     # A repeated key costs nothing, so it is tied to what was asked for.
     retry = request.headers.get("Idempotency-Key")
-    usage = consume(workspace, "exports", key=f"{project_id} {retry[:200]}" if retry else None)
+    usage = Trueup(connection).consume(workspace, "exports", key=f"{project_id} {retry[:200]}" if retry else None)
     project = get_object_or_404(Project, workspace=workspace, id=project_id)
-    return JsonResponse({"name": project.name, "usage": usage})
+    return JsonResponse({"name": project.name, "usage": asdict(usage)})
 
 
 urlpatterns = [

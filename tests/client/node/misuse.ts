@@ -1,0 +1,25 @@
+// Never run. tsc must find each marked line wrong, and no other.
+
+import Stripe from "stripe";
+import * as trueup from "./trueup.js";
+
+declare const db: trueup.Database;
+declare const stripe: Stripe;
+
+const has = await trueup.entitlement(db, 42);
+export const projects: number | null = has.limits.projects;
+export const regions: string[] = has.features.regions;
+export const renews: Date | null = has.periodEnd;
+export const url: string = await trueup.checkout(db, stripe, "w", { plan: "team", returnUrl: "" });
+// @ts-expect-error
+has.limits.project;
+// @ts-expect-error
+has.effectivePlan === "pro";
+// @ts-expect-error
+trueup.hasFeature(db, "w", "retention_days");
+// @ts-expect-error
+trueup.consume(db, "w", "projects");
+// @ts-expect-error
+trueup.checkout(db, stripe, "w", { plan: "pack", returnUrl: "" });
+// @ts-expect-error
+trueup.entitlement(stripe, "w");
