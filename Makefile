@@ -25,6 +25,7 @@ generate: .venv/installed-dev
 	$(BIN)/python -m tests.reference
 	$(BIN)/python -m tests.tables_page
 	$(BIN)/python -m dashboards
+	$(BIN)/trueup client --plans examples/taskboard/plans.toml > examples/taskboard/src/trueup.ts
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)

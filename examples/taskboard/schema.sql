@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS workspaces (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 ALTER TABLE workspaces
-    ADD IF NOT EXISTS trial_end timestamptz, -- so that a trial that was used is not offered again
+    ADD IF NOT EXISTS trial_end timestamptz, -- so that a trial is not offered again, and its end is announced
     ADD IF NOT EXISTS awaited_revision bigint NOT NULL DEFAULT 0; -- the sync that will show the last billing change
 
 CREATE TABLE IF NOT EXISTS members (

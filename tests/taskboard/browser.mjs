@@ -24,16 +24,25 @@ async function sandbox(method, path, body) {
   assert.ok((await fetch(`${process.env.STRIPE_API_BASE}/_sandbox${path}`, request)).ok);
 }
 
-/** Waits for long enough that it is not taken for the second half of a double click. */
-const deliberately = (locator) => locator.click({ delay: 850 });
-
-/** The second click goes to whatever is in that place by then. */
-async function doubleClick(page, name) {
+/** The second click goes to whatever is in that place once the first has had its effect. */
+async function doubleClick(page, name, effect) {
   await button(page, name).scrollIntoViewIfNeeded();
   const { x, y, width, height } = await button(page, name).boundingBox();
-  await page.mouse.click(x + width - 10, y + height / 2, { delay: 850 });
-  await page.waitForTimeout(450);
   await page.mouse.click(x + width - 10, y + height / 2);
+  await effect.waitFor();
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
+}
+
+const hasFocus = (page, name) => button(page, name).and(page.locator(":focus:not([aria-disabled])")).waitFor();
+
+async function inPortal(page, ...labels) {
+  await button(page, "Manage billing").click();
+  for (const label of labels) {
+    await button(page, label).click();
+    await page.getByRole("status").waitFor();
+  }
+  await page.getByRole("link", { name: "Return to the application" }).click();
 }
 
 async function addProject(page, name) {
@@ -58,14 +67,20 @@ const scenes = {
     await sees(page, "#prompt", "You have reached the Free plan's limit on members and projects");
 
     await button(page, "Upgrade to Team").click();
+    await page.getByLabel("Card number").fill("4000 0000 0000 0002");
+    await button(page, "Subscribe").click();
+    await sees(page, "[role=alert]", "Your card was declined");
+    await page.getByRole("link", { name: "Back" }).click();
+    await sees(page, "#plan", "Free plan");
+    await hidden(page, "#pending");
+    await button(page, "Upgrade to Team").click();
+    await button(page, "Subscribe").click();
     await sees(page, "#plan", "Team plan");
     await sees(page, "#synced", "Last synced with Stripe");
     await hidden(page, "#prompt");
     await addProject(page, "Fourth");
     await sees(page, "#projects .usage", "4 of 100");
 
-    await deliberately(button(page, "Add a pack of projects"));
-    await sees(page, "#projects .usage", "4 of 110");
     await button(page, "Show insights").click();
     await sees(page, "#insights", "Started in the last 30 days: 4");
     const [file] = await Promise.all([page.waitForEvent("download"), button(page, "Export workspace").click()]);
@@ -73,17 +88,19 @@ const scenes = {
     await sees(page, "#exports .usage", "1 of 100");
 
     await sees(page, "#synced", "Renews on");
-    await button(page, "Cancel subscription").click();
-    await button(page, /^End on /).click();
+    await inPortal(page, "Skip, and fail the payment");
+    await sees(page, "#trouble", "Your last payment failed");
+    await inPortal(page, "Save card");
+    await sees(page, "#activity", "The overdue payment went through");
+    await inPortal(page, "Cancel subscription");
     await sees(page, "#synced", "Ends on");
-    await button(page, "Cancel subscription").click();
-    await button(page, "End now").click();
+    await inPortal(page, "Skip to the period's end");
     await sees(page, "#plan", "Free plan");
-    await sees(page, "#activity", "Moved to Free");
+    await sees(page, "#activity", "The subscription was canceled, so Free limits apply");
     await sees(page, "#prompt", "You are over the Free plan's limit on projects, and have reached it on members");
     await sees(page, "#projects .usage", "4 of 3");
     await button(page, "Archive Fourth").click();
-    await deliberately(button(page, "Restore Fourth"));
+    await button(page, "Restore Fourth").click();
     await sees(page, "#message", "The free plan allows 3 projects.");
     await button(page, "Rename Fourth").click();
     await page.getByLabel("New name").fill("Renamed");
@@ -92,18 +109,59 @@ const scenes = {
     assert.equal(await page.locator("#projects li").count(), 4);
   },
 
-  async doubleClicks(open) {
+  async clicksAndKeys(open) {
     const page = await open();
-    await doubleClick(page, "Remove row0@example.com");
-    await doubleClick(page, "Archive row0");
-    await doubleClick(page, "Upgrade to Team");
-    await sees(page, "#plan", "Team plan");
-    await hidden(page, "#cancelling");
-    await doubleClick(page, "Cancel subscription");
-    await deliberately(button(page, "Go back"));
-    await button(page, "Cancel subscription").click();
-    await doubleClick(page, "End now");
-    await sees(page, "#plan", "Free plan");
+    await doubleClick(page, "Remove row0@example.com", page.locator("#members .usage", { hasText: "1 of 3" }));
+    await doubleClick(page, "Archive row0", button(page, "Restore row0"));
+    // Clicks that the browser counts apart all count, however soon they come.
+    for (const name of ["Archive row1", "Restore row1", "Archive row1", "Restore row1"]) await button(page, name).click();
+
+    await button(page, "Export workspace").press("Enter");
+    await sees(page, "#exports .usage", "1 of 5");
+    await hasFocus(page, "Export workspace");
+    await button(page, "Archive row1").press("Enter");
+    await hasFocus(page, "Restore row1");
+    await page.keyboard.press("Enter");
+    await hasFocus(page, "Archive row1");
+    await button(page, "Rename row1").press("Enter");
+    await page.keyboard.press("Escape");
+    await hasFocus(page, "Rename row1");
+    await page.keyboard.press("Enter");
+    await page.getByLabel("New name").fill("Renamed");
+    await page.keyboard.press("Enter");
+    await hasFocus(page, "Rename Renamed");
+  },
+
+  async remedies(open) {
+    const page = await open();
+    await sees(page, "#trial-ended", "Your Team trial has ended");
+    assert.equal(await page.locator("#activity li").count(), 8);
+    await button(page, "Show older").click();
+    await sees(page, "#activity", "The oldest entry");
+
+    await button(page, "Export workspace").click();
+    await sees(page, "#message", /allows 5 exports a month\. They start again on \w+ \d+, \d+\./);
+    await page.locator("#message").getByRole("button", { name: "Upgrade to Team" }).click();
+    await button(page, "Subscribe").click();
+    await sees(page, "#prompt", "You have reached the Team plan's limit on projects");
+    await hidden(page, "#trial-ended");
+    await button(page, "Add a pack of projects").click();
+    await sees(page, "#projects .usage", "100 of 110");
+    await addProject(page, "In the pack");
+    await sees(page, "#projects .usage", "101 of 110");
+    await button(page, "Drop a pack").click();
+    await sees(page, "#dropping", "You have 101 projects, and the limit would be 100.");
+    await button(page, "Drop the pack").click();
+    await sees(page, "#projects .usage", "101 of 100");
+  },
+
+  async outage(open) {
+    const page = await open();
+    await button(page, "Upgrade to Team").click();
+    await sees(page, "#message", "Stripe did not confirm that");
+    await page.reload();
+    await button(page, "Upgrade to Team").waitFor();
+    await hidden(page, "#pending");
   },
 
   async troubles(open) {
@@ -123,7 +181,8 @@ const scenes = {
       await noOffers(page);
     }
     await page.goto(url.replace(/=.*/, `=${process.env.HELD_ON_FREE}`));
-    await sees(page, "#trouble", "Support has put this workspace on the Free plan");
+    await sees(page, "#held", "Support has put this workspace on the Free plan");
+    await sees(page, "#trouble", "Your last payment failed");
     await noOffers(page);
 
     const billing = { ...(await api("GET", "/billing")), status: "past_due", syncedAt: null };
@@ -136,10 +195,11 @@ const scenes = {
     const page = await open();
     await sees(page, "#prompt", "Upgrade to add more");
     await button(page, "Upgrade to Team").click();
+    await button(page, "Subscribe").click();
     await page.locator("#pending").waitFor();
     await noOffers(page);
     await page.waitForResponse((response) => response.status() === 202);
-    await page.reload();
+    await page.goto(url);
     await page.locator("#pending").waitFor();
     await noOffers(page);
   },

@@ -1,11 +1,10 @@
 """Taskboard as its users run it: a fresh copy, started by its one command against a real `trueup dev`."""
 
-import fcntl
-import os
 import shutil
 
 import pytest
 
+from tests.harness import made_once
 from tests.taskboard.rig import EXAMPLE, Site
 
 
@@ -14,11 +13,8 @@ async def site(tmp_path_factory):
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("Taskboard needs node and npm on PATH")
     # All pytest processes share the copy, so that only the first start installs packages.
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    async with Site(shared / "taskboard example", tmp_path_factory.mktemp("dev")) as site:
-        with (shared / "taskboard.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    async with Site(tmp_path_factory.mktemp("dev")) as site:
+        with made_once(tmp_path_factory, "taskboard example") as site.example:
             if not site.example.exists():
                 shutil.copytree(EXAMPLE, site.example, ignore=shutil.ignore_patterns("node_modules"))
             await site.start()

@@ -9,6 +9,7 @@ import aiohttp
 import asyncpg
 
 from tests.harness import until
+from tests.sandbox import buyer
 from trueup.local.ports import HOST, free_port
 from trueup.local.process import Child
 from trueup.local.service import environment
@@ -19,8 +20,8 @@ _NO_REPAIRS = {"TRUEUP_STALE_SECONDS": 1_000_000, "TRUEUP_SCAN_SECONDS": 0, "TRU
 
 
 class Site:
-    def __init__(self, example, folder):
-        self.example, self.folder = example, folder
+    def __init__(self, folder):
+        self.example, self.folder = None, folder
         self.data_dir = folder / "data dir"
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
@@ -120,6 +121,29 @@ class Workspace:
         assert status in (200, 202), answer
         await self.settle()
         return answer if status == 200 else await self.billing()
+
+    async def address(self, route):
+        status, answer = await self.call("POST", f"/billing/{route}", {})
+        assert status == 200, answer
+        return answer["url"]
+
+    async def upgrade(self):
+        await buyer.pay(await self.address("upgrade"))
+        return await self.change("sync")
+
+    async def in_portal(self, label, **typed):
+        assert (await buyer.press(await self.address("portal"), label, **typed)).status == 303
+        return await self.change("sync")
+
+    async def cancel(self):
+        return await self.in_portal("Cancel now")
+
+    async def override(self, plan):
+        await self.site.sql.execute("SELECT trueup.set_override($1, $2, NULL, 'why', NULL)", self.id, plan)
+
+    async def end_trial(self):
+        for end in ("UPDATE trueup.grants SET until = now()", "UPDATE trueup.told SET look_at = now()"):
+            await self.site.sql.execute(f"{end} WHERE workspace_id = $1", self.id)
 
     async def shows(self, **expected):
         async def look():

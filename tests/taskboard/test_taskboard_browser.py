@@ -30,8 +30,7 @@ async def test_two_tabs_race_for_the_last_project(workspace):
     assert await workspace.count("projects") == 3
 
 
-@pytest.mark.long
-async def test_the_prompt_upgrades_and_a_cancellation_deletes_nothing(workspace):
+async def test_a_life_through_checkout_and_the_portal_whose_end_deletes_nothing(workspace):
     await workspace.fill("projects", 2)
     await workspace.fill("members", 3)
     await play(workspace, "upgradeAndCancel")
@@ -42,7 +41,7 @@ async def test_the_prompt_upgrades_and_a_cancellation_deletes_nothing(workspace)
 @pytest.mark.long
 async def test_the_stale_notice_shows_until_a_sync_succeeds(workspace):
     await workspace.fill("projects", 3)
-    await workspace.change("upgrade")
+    await workspace.upgrade()
     await workspace.go_stale()
     await play(workspace, "stale")
     assert (await workspace.entitlement())["reason"] == "subscribed"
@@ -62,19 +61,42 @@ async def test_text_stays_text_in_the_page(workspace):
 
 
 @pytest.mark.long
-async def test_the_second_half_of_a_double_click_does_nothing(workspace):
+async def test_only_the_second_half_of_a_double_click_is_dropped_and_the_keyboard_keeps_its_place(workspace):
     await workspace.fill("members", 2)
     await workspace.fill("projects", 2)
-    await play(workspace, "doubleClicks")
-    assert (await workspace.billing())["usage"] == {"members": 1, "projects": 1, "exports": 0}
-    assert [each["status"] for each in await workspace.subscriptions()] == ["canceled"]
+    await play(workspace, "clicksAndKeys")
+    assert (await workspace.billing())["usage"] == {"members": 1, "projects": 1, "exports": 1}
+
+
+@pytest.mark.long
+async def test_each_limit_offers_what_would_raise_it(site, workspace):
+    older = "INSERT INTO taskboard.activity VALUES (-1, $1, now(), 'The oldest entry')"
+    await site.sql.execute(older, workspace.id)
+    for plan in ("free", None) * 3:
+        await workspace.override(plan)
+        await workspace.hears("Support set the plan to Free" if plan else "The plan that support had set ended")
+    await workspace.call("POST", "/billing/trial")
+    await workspace.hears("The Team trial began")
+    await workspace.fill("projects", 100)
+    await workspace.end_trial()
+    await workspace.hears("The trial ended, so Free limits apply")
+    await site.sql.execute("SELECT trueup.settle($1::text, 'exports', 'all', 5)", workspace.id)
+    await play(workspace, "remedies")
+
+
+@pytest.mark.long
+async def test_an_upgrade_that_stripe_refuses_leaves_nothing_to_wait_for(site, workspace):
+    async with site.fault("fail", "POST", "/v1/checkout/sessions", times=99):
+        await play(workspace, "outage")
 
 
 @pytest.mark.long
 async def test_every_reason_and_status_has_its_words(site, workspace):
-    await workspace.change("upgrade")
+    await workspace.upgrade()
     (subscription,), held = await workspace.subscriptions(), await site.workspace()
-    await site.sql.execute("SELECT trueup.set_override($1, 'free', NULL, 'why', NULL)", held.id)
+    await held.upgrade()
+    await held.override("free")
+    await held.in_portal("Skip, and fail the payment")
     reasons = re.findall(r"^\| `(\w+)` \| (?:Paid|Any|Free) \|", (ROOT / "docs/sql.md").read_text(), re.MULTILINE)
     assert len(reasons) == 11
     await play(workspace, "troubles", SUBSCRIPTION=subscription["id"], HELD_ON_FREE=held.id, REASONS=" ".join(reasons))
@@ -83,8 +105,8 @@ async def test_every_reason_and_status_has_its_words(site, workspace):
 @pytest.mark.long
 async def test_nothing_is_offered_again_while_a_purchase_is_unconfirmed(site, workspace):
     await workspace.fill("projects", 3)
-    await workspace.change("upgrade")
-    await workspace.change("cancel")
+    await workspace.upgrade()
+    await workspace.cancel()
     # No sync lands while this is held, as if Stripe were slow.
     async with site.sql.acquire() as holder, holder.transaction():
         await holder.execute("SELECT FROM trueup.workspaces WHERE workspace_id = $1 FOR NO KEY UPDATE", workspace.id)

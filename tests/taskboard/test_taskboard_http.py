@@ -47,7 +47,7 @@ async def test_upgrade_then_cancel_deletes_nothing(workspace):
     free = await workspace.billing()
     assert (free["effectivePlan"], free["reason"], free["syncedAt"]) == ("free", "unlinked", None)
 
-    paid = await workspace.change("upgrade")
+    paid = await workspace.upgrade()
     assert (paid["effectivePlan"], paid["limits"]) == ("team", {"members": 25, "projects": 100})
     assert "customerId" not in paid
     synced_at = datetime.fromisoformat(paid["syncedAt"])
@@ -55,7 +55,7 @@ async def test_upgrade_then_cancel_deletes_nothing(workspace):
     assert [each["status"] for each in await workspace.subscriptions()] == ["active"]
     projects, members = await workspace.fill("projects", 5), await workspace.fill("members", 5)
 
-    cancelled = await workspace.change("cancel")
+    cancelled = await workspace.cancel()
     assert (cancelled["effectivePlan"], cancelled["status"]) == ("free", "canceled")
     assert datetime.fromisoformat(cancelled["syncedAt"]) > synced_at
     assert [each["status"] for each in await workspace.subscriptions()] == ["canceled"]
@@ -66,34 +66,22 @@ async def test_upgrade_then_cancel_deletes_nothing(workspace):
     assert (await workspace.call("DELETE", f"/members/{members[0]}"))[0] == 200
     assert (await workspace.billing())["usage"] == {"projects": 5, "members": 4, "exports": 0}
 
-    assert (await workspace.change("upgrade"))["effectivePlan"] == "team"
-
-
-async def test_simultaneous_upgrades_subscribe_once(site):
-    workspace = await site.workspace(name := str(uuid4()))
-    await site.stripe("POST", "/_sandbox/faults", json={"latency": 0.1})  # So that unguarded lists would overlap.
-    try:
-        await asyncio.gather(*(workspace.change("upgrade") for _ in range(3)))
-    finally:
-        await site.stripe("DELETE", "/_sandbox/faults")
-    (subscription,) = await workspace.subscriptions()
-    assert (await site.stripe("GET", f"/v1/customers/{subscription['customer']}"))["name"] == name
+    assert (await workspace.upgrade())["effectivePlan"] == "team"
 
 
 async def test_a_failed_payment_arrives_by_webhook_and_starts_no_second_subscription(site, workspace):
-    await workspace.change("upgrade")
+    await workspace.upgrade()
     (subscription,) = await workspace.subscriptions()
     await site.stripe("POST", f"/_sandbox/subscriptions/{subscription['id']}", json={"status": "past_due"})
 
     await workspace.shows(effectivePlan="team", reason="grace")
     await workspace.hears("A payment failed")
-    status, answer = await workspace.call("POST", "/billing/upgrade")
-    assert (status, "past_due" in answer["error"]) == (409, True)
+    assert "/portal/" in await workspace.address("upgrade")
     assert len(await workspace.subscriptions()) == 1
 
 
 async def test_a_stale_plan_has_free_limits_until_a_sync_succeeds(site, workspace):
-    await workspace.change("upgrade")
+    await workspace.upgrade()
     await workspace.fill("projects", 3)
     await workspace.go_stale()
     stale = await workspace.billing()
@@ -104,7 +92,8 @@ async def test_a_stale_plan_has_free_limits_until_a_sync_succeeds(site, workspac
 
     await site.stripe("POST", "/_sandbox/faults", json={"fail": 503})
     try:
-        assert (await workspace.call("POST", "/billing/cancel"))[0] == 502
+        assert (await workspace.call("POST", "/billing/upgrade"))[0] == 502
+        assert await workspace.billing() == stale
         assert await workspace.call("POST", "/billing/sync") == (202, stale | {"pending": True})
     finally:
         await site.stripe("DELETE", "/_sandbox/faults")
@@ -114,14 +103,14 @@ async def test_a_stale_plan_has_free_limits_until_a_sync_succeeds(site, workspac
 
 async def test_nothing_that_a_request_claims_changes_a_plan(site, workspace):
     payer = await site.workspace()
-    await payer.change("upgrade")
-    await workspace.change("upgrade")
-    await workspace.change("cancel")
+    await payer.upgrade()
+    await workspace.upgrade()
+    await workspace.cancel()
     await workspace.fill("projects", 3)
     own, theirs = [(await each.entitlement())["customer_id"] for each in (workspace, payer)]
     claims = {"plan": "team", "effectivePlan": "team", "customerId": theirs, "checkout": "success"}
 
-    for path in ("/billing/sync", "/billing/upgrade", "/billing/cancel"):
+    for path in ("/billing/sync", "/billing/upgrade", "/billing/portal"):
         assert (await workspace.call("POST", path, claims))[0] == 400
     assert (await site.call("POST", "", {"name": "Born paid", "plan": "team"}))[0] == 400
     assert (await workspace.call("POST", "/projects", {"name": "x", "workspaceId": payer.id}))[0] == 400
@@ -173,8 +162,8 @@ async def test_bad_input_gets_a_4xx_that_says_why(site, workspace):
         ("PATCH", "/projects/1", {"archived": True}, 404, "no such project"),
         ("PATCH", f"/projects/{foreign_project}", {"archived": True}, 404, "no such project"),
         ("DELETE", f"/members/{foreign_member}", None, 404, "no such member"),
-        ("POST", "/billing/cancel", None, 409, "Upgrade it first"),
-        ("POST", "/billing/sync", None, 409, "Upgrade it first"),
+        ("POST", "/billing/portal", None, 409, "Upgrade it first"),
+        ("GET", "?entries=all", None, 400, "must be a number"),
     ]
     for method, path, body, expected, cause in cases:
         status, answer = await workspace.call(method, path, body)

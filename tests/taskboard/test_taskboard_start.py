@@ -25,11 +25,8 @@ def test_strict_typescript_passes(site):
     assert "src/trueup.ts" in ran.stdout
 
 
-async def test_starting_again_keeps_the_data_and_unlinks_customers_that_the_sandbox_lost(site, workspace):
-    await workspace.change("upgrade")
-    forgotten = await site.workspace()
-    await forgotten.fill("projects", 3)
-    await site.sql.execute("SELECT trueup.link_customer($1::text, 'cus_from_an_earlier_sandbox')", forgotten.id)
+async def test_starting_again_keeps_the_data(site, workspace):
+    await workspace.upgrade()
     before = await site.call("GET", "")
     assert before[1][0]["name"] == "Acme"
 
@@ -40,8 +37,6 @@ async def test_starting_again_keeps_the_data_and_unlinks_customers_that_the_sand
     assert not (site.example / "package-lock.json").exists()
     assert await site.call("GET", "") == before
     assert (await workspace.billing())["effectivePlan"] == "team"
-    assert (await forgotten.billing())["reason"] == "unlinked"
-    assert (await forgotten.add("projects", "fourth"))[0] == 402
 
 
 async def test_the_server_runs_on_a_role_that_cannot_write_a_plan(site, workspace, role_url):
@@ -101,9 +96,9 @@ def test_the_start_command_names_what_is_missing(site, tmp_path):
         assert (ran.returncode, advice in ran.stderr) == (code, True), ran.stderr
 
 
-def test_the_generated_types_are_those_of_its_catalogue():
-    ran = CliRunner().invoke(cli, ["plans", "types", str(EXAMPLE / "plans.toml")])
-    assert ran.output == (EXAMPLE / "src/plans.ts").read_text()
+def test_the_generated_client_is_in_step():
+    ran = CliRunner().invoke(cli, ["client", "--plans", str(EXAMPLE / "plans.toml")])
+    assert ran.output == (EXAMPLE / "src/trueup.ts").read_text(), "run `make generate`"
 
 
 def test_another_catalogue_is_named_with_the_way_out(site, stack):

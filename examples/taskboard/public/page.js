@@ -3,13 +3,13 @@
 import * as problem from "./problem.js";
 import { call, create } from "./server.js";
 import { $, ask, download, show, showBilling, showInsights } from "./view.js";
-import { periodEndLabel } from "./words.js";
+import { dropWarning } from "./words.js";
 
 const POLL_MS = 3000;
-const DOUBLE_CLICK_MS = 800;
-const DOUBLE_CLICK_PIXELS = 12;
 
-let workspaceId = new URLSearchParams(location.search).get("workspace");
+const address = new URL(location);
+let workspaceId = address.searchParams.get("workspace");
+let entries = 8;
 let [all, workspace] = [[], null];
 let [refreshesBegun, refreshShown, billingChanges] = [0, 0, 0];
 
@@ -27,7 +27,7 @@ async function refresh() {
   try {
     const listed = await call("GET", "");
     workspaceId ??= listed[0]?.id;
-    const found = listed.some(({ id }) => id === workspaceId) ? await call("GET", here()) : null;
+    const found = listed.some(({ id }) => id === workspaceId) ? await call("GET", here(`?entries=${entries}`)) : null;
     // A slow answer must not replace a newer one.
     if (turn < refreshShown) return true;
     [all, workspace, refreshShown] = [listed, found, turn];
@@ -49,7 +49,7 @@ async function act(change) {
 
 async function bill(route, fields) {
   billingChanges += 1;
-  draw();
+  if (workspace) draw();
   try {
     await call("POST", here(`/billing/${route}`), fields);
   } finally {
@@ -57,29 +57,28 @@ async function bill(route, fields) {
   }
 }
 
+/** To Checkout or the portal. */
+const leaveFor = async (route) => location.assign((await call("POST", here(`/billing/${route}`))).url);
 const patch = (id, fields) => call("PATCH", here(`/projects/${id}`), fields);
 const packs = () => workspace.billing.addons.project_pack ?? 0;
 
 // By a button's name. Each gets its value.
 const ACTIONS = {
   trial: () => call("POST", here("/billing/trial")),
-  upgrade: () => bill("upgrade"),
-  resume: () => bill("resume"),
+  upgrade: () => leaveFor("upgrade"),
+  manage: () => leaveFor("portal"),
   sync: () => bill("sync"),
   addPack: () => bill("packs", { count: packs() + 1 }),
-  dropPack: () => bill("packs", { count: packs() - 1 }),
   archive: (id) => patch(id, { archived: true }),
   restore: (id) => patch(id, { archived: false }),
   remove: (id) => call("DELETE", here(`/members/${id}`)),
   export: async () => download("taskboard.json", await create(here("/exports"), {})),
   insights: async () => showInsights(await call("GET", here("/insights"))),
+  older: async () => (entries *= 4),
   dismiss: async () => {},
-  async cancel() {
-    const later = $("#cancelling [value=later]");
-    later.textContent = periodEndLabel(workspace.billing);
-    later.hidden = !later.textContent;
-    const when = await ask($("#cancelling"));
-    if (when) await bill("cancel", { atPeriodEnd: when === "later" });
+  async dropPack() {
+    const warning = ($("#dropping p").textContent = dropWarning(workspace.billing));
+    if (!warning || (await ask($("#dropping")))) await bill("packs", { count: packs() - 1 });
   },
   async rename(id) {
     const input = $("#renaming input");
@@ -88,21 +87,16 @@ const ACTIONS = {
   },
 };
 
-// The page changes under the pointer, so the second half of a double click would land on another action.
-let lastClick = null;
 document.addEventListener("click", (click) => {
   const button = click.target.closest("button");
   if (!button) return;
-  if (click.detail > 0) {
-    const [last, { clientX: x, clientY: y, timeStamp: at }] = [lastClick, click];
-    const isSecond = last && at - last.at < DOUBLE_CLICK_MS && Math.hypot(x - last.x, y - last.y) < DOUBLE_CLICK_PIXELS;
-    lastClick = { x, y, at, button };
-    // A form is emptied when it is sent, so its own button may be pressed again at once.
-    if (isSecond && !(button === last.button && button.form?.checkValidity())) return click.preventDefault();
-  }
+  // The page changes under the pointer, so the second half of a double click would land on another action. The browser
+  // counts them by the user's own setting. A form is emptied when it is sent, so its button may be pressed again at once.
+  const isSecondHalf = click.detail > 0 && click.detail % 2 === 0 && !button.form?.elements[0].name;
+  if (isSecondHalf || button.ariaDisabled) return click.preventDefault();
   if (!button.name) return;
-  button.disabled = true;
-  act(() => ACTIONS[button.name](button.value)).finally(() => (button.disabled = false));
+  button.ariaDisabled = "true"; // A button that is really disabled loses the keyboard's focus.
+  act(() => ACTIONS[button.name](button.value)).finally(() => (button.ariaDisabled = null));
 });
 
 /** The form is emptied at once, so that the next name can be typed while this one is saved. */
@@ -126,6 +120,12 @@ function onSubmit(form, path, rows, then = () => {}) {
 $("#workspaces").onchange = (event) => visit(event.target.value);
 onSubmit($("#new-workspace"), () => "", () => all, ({ id }) => visit(id));
 for (const name of ["projects", "members"]) onSubmit($(`#${name} form`), () => here(`/${name}`), () => workspace[name]);
+
+// Back from Checkout or the portal. That proves nothing, so the server asks Stripe.
+if (address.searchParams.has("returned")) {
+  address.searchParams.delete("returned");
+  act(() => bill("sync")).then(() => history.replaceState(null, "", address));
+}
 
 // A plan also changes without this page: by a webhook, an operator or time.
 while (true) {

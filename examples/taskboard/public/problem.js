@@ -1,6 +1,7 @@
 // The one place where a failure is told. It is always on the screen, and goes when its cause has.
 
-import { $ } from "./view.js";
+import { $, showRemedy } from "./view.js";
+import { refusal } from "./words.js";
 
 const READING_MS = 8000;
 
@@ -9,7 +10,8 @@ let isOver = () => true;
 const allowed = (billing) =>
   JSON.stringify(billing && [billing.limits, billing.quotas, billing.features, billing.usage]);
 
-function tell(text, test) {
+function tell(text, test, action) {
+  showRemedy(action);
   $("#message p").textContent = text;
   $("#message").hidden = !text;
   isOver = test;
@@ -23,7 +25,9 @@ export const unreachable = (error) => tell(error.message, () => true);
 /** A refusal lasts until the plan or the usage changes. Any other failure lasts long enough to be read. */
 export function failed(error, billing) {
   const until = Date.now() + READING_MS;
-  tell(error.message, error.status === 402 ? (now) => allowed(now) !== allowed(billing) : () => Date.now() > until);
+  if (error.status !== 402 || !billing) return tell(error.message, () => Date.now() > until);
+  const { text, action } = refusal(error, billing);
+  tell(text, (now) => allowed(now) !== allowed(billing), action);
 }
 
 /** After each refresh that works. */

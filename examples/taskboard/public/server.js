@@ -1,6 +1,6 @@
 // Calls to Taskboard's routes.
 
-/** Returns the answer. An error has the `status`, unless no answer came. */
+/** Returns the answer. An error has its fields and the `status`, unless no answer came. */
 export async function call(method, path, body) {
   const request = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   let response, answer;
@@ -10,7 +10,7 @@ export async function call(method, path, body) {
   } catch {
     throw new Error("Taskboard does not answer. Check that it is still running.");
   }
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  if (!response.ok) throw Object.assign(new Error(answer.error), answer, { status: response.status });
   return answer;
 }
 

@@ -17,12 +17,21 @@ const offer = (name) => button(name, words.LABELS[name], { className: name === "
 
 const drawn = new Map();
 
-/** Redrawing what has not changed would take the keyboard's focus away. */
+/** Redrawing takes the keyboard's focus away. So it is done only for a change, and the focus is put back. */
 function list(selector, items, draw) {
-  const state = JSON.stringify(items);
-  if (drawn.get(selector) !== state) $(selector).replaceChildren(...items.map(draw));
+  const [place, state, focused] = [$(selector), JSON.stringify(items), document.activeElement];
+  if (drawn.get(selector) === state) return;
   drawn.set(selector, state);
+  const twins = () => [...place.querySelectorAll("button")].filter(({ value }) => value === focused.value);
+  const index = twins().indexOf(focused);
+  place.replaceChildren(...items.map(draw));
+  if (index < 0) return;
+  // In a row, "Restore" takes the place of "Archive". If the button has gone, Tab goes on from where it was.
+  const heir = twins().find(({ name }) => name === focused.name) ?? (focused.value && twins()[index]);
+  (heir || Object.assign(place.closest("section") ?? $("main"), { tabIndex: -1 })).focus({ preventScroll: true });
 }
+
+export const showRemedy = (action) => list("#message .buttons", action ? [action] : [], offer);
 
 function row(id, label, actions, className = "") {
   const buttons = Object.entries(actions).map(([name, text]) =>
@@ -87,6 +96,7 @@ export function show(all, workspace) {
       element("time", { dateTime: at }, words.moment(at)),
     ),
   );
+  list("#activity .buttons", workspace.hasOlderActivity ? ["older"] : [], offer);
 }
 
 export function download(name, value) {

@@ -7,15 +7,16 @@ export const planName = (plan) => plan[0].toUpperCase() + plan.slice(1);
 export const LABELS = {
   trial: "Try Team free, with no card",
   upgrade: "Upgrade to Team",
-  cancel: "Cancel subscription",
-  resume: "Keep subscription",
+  manage: "Manage billing",
   sync: "Check again",
   addPack: "Add a pack of projects",
   dropPack: "Drop a pack",
+  older: "Show older",
 };
 
 const KEPT = "Nothing has been deleted.";
-const PAY = "Pay or update your card through the link in Stripe's email";
+const PAY = "Choose Manage billing, and update your card.";
+const TRIAL_NOTICE_MS = 14 * 86_400_000;
 
 const REASONS = {
   subscribed: (b) => {
@@ -37,9 +38,9 @@ const REASONS = {
 
 // A heading and the next step, for each status that gives no plan.
 const TROUBLES = {
-  past_due: ["Your last payment failed", `${PAY}, or cancel and subscribe again.`],
-  unpaid: ["Your payment failed, and Stripe has stopped trying", `${PAY}, or cancel and subscribe again.`],
-  incomplete: ["Your first payment has not gone through", `${PAY}, or cancel and subscribe again.`],
+  past_due: ["Your last payment failed", PAY],
+  unpaid: ["Your payment failed, and Stripe has stopped trying", PAY],
+  incomplete: ["Your first payment has not gone through", PAY],
   paused: ["Your subscription is paused", "Ask support to resume it, or cancel and subscribe again."],
   incomplete_expired: ["Your first payment never went through", "You were not charged. Upgrade to try again."],
 };
@@ -57,57 +58,85 @@ export function offers(b) {
   const mayBuy = !isSubscribed(b) && !["override", "granted", "stale", "never_synced"].includes(b.reason);
   const hasPacks = b.reason === "subscribed" && isRunning(b);
   return Object.entries({
-    trial: mayBuy && !b.hadTrial && b.effectivePlan === "free",
+    trial: mayBuy && !b.ownTrialEnd && b.effectivePlan === "free",
     upgrade: mayBuy,
-    resume: isRunning(b) && b.cancelAt,
-    cancel: isSubscribed(b),
+    manage: b.status !== null,
     addPack: hasPacks,
     dropPack: hasPacks && b.addons.project_pack,
   }).flatMap(([action, isOffered]) => (isOffered ? [action] : []));
 }
 
-export const periodEndLabel = (b) => (isRunning(b) && b.periodEnd && !b.cancelAt ? `End on ${day(b.periodEnd)}` : "");
-
 export const allowance = (b, name) => ({ ...b.limits, ...b.quotas })[name];
 
 export const resets = (b) => (b.exportsResetAt ? `Starts again on ${day(b.exportsResetAt)}.` : "");
 
-function trouble(b) {
-  const applies = `${planName(b.effectivePlan)} limits apply`;
+/** What could be bought to get more of this. */
+const remedy = (b, name) => offers(b).find((action) => action === "upgrade" || (action === "addPack" && name === "projects"));
+
+export function refusal({ message, resource, resetsAt }, b) {
+  const text = resetsAt ? `${message} They start again on ${day(resetsAt)}.` : message;
+  return { text, action: b.reason === "trial" ? null : remedy(b, resource) };
+}
+
+/** Empty if the projects would still fit. */
+export function dropWarning(b) {
+  const left = (b.limits.projects ?? Infinity) - b.packSize;
+  if (b.usage.projects <= left) return "";
+  return `You have ${b.usage.projects} projects, and the limit would be ${left}. All of them stay, but you could add no more.`;
+}
+
+const applies = (b) => `${planName(b.effectivePlan)} limits apply`;
+
+/** Why the plan is not the one that was paid for. */
+function withheld(b) {
   if (b.reason === "stale") {
     const heading = `We could not confirm your ${planName(b.syncedPlan)} plan with Stripe`;
-    return { id: "stale", heading, text: `${applies} until we can. ${KEPT}`, action: "sync" };
+    return { id: "stale", heading, text: `${applies(b)} until we can. ${KEPT}`, action: "sync" };
   }
-  if (b.reason === "override") {
-    if (b.effectivePlan !== "free") return null;
-    const text = `${applies}, whatever you pay for. ${KEPT} Ask support to lift it.`;
-    return { id: "trouble", heading: "Support has put this workspace on the Free plan", text };
-  }
-  if (b.reason === "grace") {
-    const text = `You keep ${planName(b.effectivePlan)} until ${day(b.graceUntil)}. ${KEPT} ${PAY}.`;
-    return { id: "trouble", heading: TROUBLES.past_due[0], text, action: "sync" };
+  if (b.reason === "override" && b.effectivePlan === "free") {
+    const text = `${applies(b)}, whatever you pay for. ${KEPT} Ask support to lift it.`;
+    return { id: "held", heading: "Support has put this workspace on the Free plan", text };
   }
   if (b.reason === "unknown_price") {
-    const text = `${applies} for now. ${KEPT} Tell support, and do not subscribe again.`;
+    const text = `${applies(b)} for now. ${KEPT} Tell support, and do not subscribe again.`;
     return { id: "trouble", heading: "We do not recognise what your subscription is for", text, action: "sync" };
   }
-  if (b.status === null || b.status === "canceled" || isRunning(b)) return null;
+  return null;
+}
+
+/** It goes by the status, and not by the reason: a trial or an override must not hide a payment that failed. */
+function trouble(b) {
+  if (b.status === null || b.status === "canceled" || isRunning(b) || b.reason === "unknown_price") return null;
   const [heading, advice] = TROUBLES[b.status] ?? UNKNOWN_TROUBLE;
-  return { id: "trouble", heading, text: `${applies}. ${KEPT} ${advice}`, action: "sync" };
+  const now = b.reason === "grace" ? `You keep ${planName(b.effectivePlan)} until ${day(b.graceUntil)}` : applies(b);
+  return { id: "trouble", heading, text: `${now}. ${KEPT} ${advice}`, action: isSubscribed(b) ? "manage" : "upgrade" };
+}
+
+function trialEnded(b) {
+  const isRecent = b.ownTrialEnd && Math.abs(Date.now() - new Date(b.ownTrialEnd)) < TRIAL_NOTICE_MS;
+  if (!isRecent || b.effectivePlan !== "free" || !offers(b).includes("upgrade")) return null;
+  return { id: "trial-ended", heading: "Your Team trial has ended", text: `${applies(b)}. ${KEPT}`, action: "upgrade" };
 }
 
 function prompt(b) {
-  const names = (test) =>
-    new Intl.ListFormat("en").format(Object.keys(b.usage).filter((n) => test(b.usage[n], allowance(b, n) ?? Infinity)));
+  const growable = Object.keys(b.usage).filter((name) => remedy(b, name));
+  const names = (test) => new Intl.ListFormat("en").format(growable.filter((n) => test(b.usage[n], allowance(b, n) ?? Infinity)));
   const [over, reached] = [names((used, limit) => used > limit), names((used, limit) => used === limit)];
-  if (b.effectivePlan !== "free" || !offers(b).includes("upgrade") || !(over || reached)) return null;
+  const [action, limit] = [remedy(b, "projects"), `the ${planName(b.effectivePlan)} plan's limit`];
+  // In a trial, an upgrade would raise nothing.
+  if (!(over || reached) || b.reason === "trial") return null;
   const heading = over
-    ? `You are over the Free plan's limit on ${over}${reached && `, and have reached it on ${reached}`}`
-    : `You have reached the Free plan's limit on ${reached}`;
-  return { id: "prompt", heading, text: "Everything you have stays. Upgrade to add more.", action: "upgrade" };
+    ? `You are over ${limit} on ${over}${reached && `, and have reached it on ${reached}`}`
+    : `You have reached ${limit} on ${reached}`;
+  const more = action === "upgrade" ? "Upgrade to add more." : `A pack adds ${b.packSize} projects.`;
+  return { id: "prompt", heading, text: `Everything you have stays. ${more}`, action };
 }
 
+/** Each action is offered once, by the first notice that has it. */
 export function notices(b) {
   const waiting = { id: "pending", heading: "Waiting for Stripe", text: "This page updates when it has answered." };
-  return [b.pending && waiting, trouble(b), prompt(b)].filter(Boolean);
+  const all = [b.pending && waiting, withheld(b), trouble(b), trialEnded(b), prompt(b)].filter(Boolean);
+  const isOffered = (action) => action === "sync" || offers(b).includes(action);
+  const firstWith = (action) => all.find((each) => each.action === action);
+  return all.map((each) => (isOffered(each.action) && firstWith(each.action) === each ? each : { ...each, action: null }));
 }

@@ -1,36 +1,51 @@
 // The activity list, from trueup's feed. An application would send its "your plan has changed" emails from here.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
 import { desc, eq } from "drizzle-orm";
 import { db, rootCause } from "./clients.js";
-import type { Plan } from "./plans.js";
 import { activity, feedCursor } from "./schema.js";
-import { type Change, changes, cursorIsLost } from "./trueup.js";
+import { type Change, changes, cursorIsLost, type Plan, type WhatHappened } from "./trueup.js";
 
 const PLANS: Record<Plan, string> = { free: "Free", team: "Team" };
 
-/** Null for a change that is no news to a user, such as a new link. */
+/** Null for a change that is no news to a user. A word that trueup adds fails the type check until it is here. */
 function sentence(change: Exclude<Change, { kind: "forgotten" }>): string | null {
   if (change.kind === "quota") return `Used ${change.new.threshold}% of the month's ${change.new.name}`;
-  const { old, new: now, direction } = change;
-  const plan = PLANS[now.effectivePlan];
-  const changed = (key: keyof typeof now) => old !== null && !isDeepStrictEqual(old[key], now[key]);
-  const began = now.reason === old?.reason ? null : now.reason;
-
-  if (began === "stale") return `${plan} limits apply until Stripe confirms the plan`;
-  if (began === "grace") return "A payment failed";
-  if (began === "trial") return `The ${plan} trial began`;
-  if (old?.reason === "stale" && direction === "upgrade") return `Stripe confirmed the ${plan} plan`;
-  if (old?.reason === "trial" && direction === "downgrade") return "The trial ended";
-  if (direction !== "same") return `${direction === "upgrade" ? "Upgraded" : "Moved"} to ${plan}`;
-  if (old?.reason === "grace" && began === "subscribed") return "The payment went through";
-  if (old && began === "subscribed") return `Subscribed to ${plan}`;
-  if (changed("status") && now.status === "canceled") return "The subscription ended";
-  if (changed("addons")) return `Project packs: ${now.addons.project_pack ?? 0}`;
-  if (changed("cancelAt")) return now.cancelAt ? "The subscription was set to end" : "The subscription will renew";
-  if (changed("periodEnd") && old?.periodEnd && now.status === "active") return "The subscription renewed";
-  return changed("limits") || changed("quotas") || changed("features") ? "What the plan includes has changed" : null;
+  const { new: now, direction } = change;
+  const [plan, bought] = [PLANS[now.effectivePlan], PLANS[now.syncedPlan]];
+  // A trial or an override may keep the plan as it was.
+  const so = direction === "same" ? "" : `, so ${plan} limits apply`;
+  const sentences: Record<WhatHappened, string | null> = {
+    subscribed: `Subscribed to ${bought}`,
+    upgraded: `Upgraded to ${bought}`,
+    downgraded: `Downgraded to ${bought}`,
+    canceled: `The subscription was canceled${so}`,
+    cancellation_scheduled: "The subscription was set to end",
+    cancellation_withdrawn: "The subscription will renew",
+    payment_failed: `A payment failed${so}`,
+    payment_recovered: `The overdue payment went through${so}`,
+    grace_ended: `The time to pay ran out${so}`,
+    paused: `The subscription was paused${so}`,
+    resumed: `The subscription was resumed${so}`,
+    renewed: "The subscription renewed",
+    trial_started: `The ${plan} trial began`,
+    trial_changed: "The end of the trial was moved",
+    trial_ended: `The trial ended${so}`,
+    set_by_operator: `Support set the plan to ${plan}`,
+    override_ended: `The plan that support had set ended${so}`,
+    grant_ended: `The plan that support had given ended${so}`,
+    lapsed: `${plan} limits apply until Stripe confirms the plan`,
+    restored: `Stripe confirmed the ${plan} plan`,
+    addons_changed: `Project packs: ${now.addons.project_pack ?? 0}`,
+    price_changed: "The subscription moved to another price",
+    values_changed: "What the plan includes has changed",
+    unlinked: direction === "same" ? null : `The subscription was removed from this workspace${so}`,
+    seats_changed: null,
+    imported: null,
+    linked: null,
+    details_changed: null,
+  };
+  return sentences[change.whatHappened];
 }
 
 /** The rows and the cursor commit together, so none is lost or repeated, with any number of servers. */
@@ -45,7 +60,7 @@ function takeChanges(): Promise<number> {
         continue;
       }
       const text = sentence(change);
-      if (text) await tx.insert(activity).values({ id, workspaceId, at: new Date(at), text }).onConflictDoNothing();
+      if (text) await tx.insert(activity).values({ id, workspaceId, at, text }).onConflictDoNothing();
     }
     if (rows.length) await tx.update(feedCursor).set({ afterId: rows.at(-1)!.id });
     return rows.length;
@@ -65,11 +80,12 @@ export async function followFeed(): Promise<never> {
   }
 }
 
-export function recentActivity(workspaceId: string) {
-  return db
+export async function recentActivity(workspaceId: string, count: number) {
+  const rows = await db
     .select({ at: activity.at, text: activity.text })
     .from(activity)
     .where(eq(activity.workspaceId, workspaceId))
     .orderBy(desc(activity.id))
-    .limit(8);
+    .limit(count + 1);
+  return { activity: rows.slice(0, count), hasOlderActivity: rows.length > count };
 }

@@ -6,7 +6,7 @@ import { and, count, eq, sql } from "drizzle-orm";
 import { Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
 import { recentActivity } from "./activity.js";
-import { billingOf } from "./billing-api.js";
+import { billingOf } from "./billing.js";
 import { db } from "./clients.js";
 import * as input from "./input.js";
 import { members, projects, workspaces } from "./schema.js";
@@ -18,10 +18,6 @@ const membersOf = (id: string) =>
   db.select().from(members).where(eq(members.workspaceId, id)).orderBy(members.createdAt);
 const projectsOf = (id: string) =>
   db.select().from(projects).where(eq(projects.workspaceId, id)).orderBy(projects.createdAt, projects.name);
-
-function conflict(message: string): never {
-  throw new HTTPException(409, { message });
-}
 
 export const api = new Hono();
 
@@ -42,7 +38,7 @@ api.get("/:workspace", async (c) => {
     members: await membersOf(id),
     projects: await projectsOf(id),
     billing: await billingOf(id),
-    activity: await recentActivity(id),
+    ...(await recentActivity(id, input.entries(c))),
   });
 });
 
@@ -51,7 +47,7 @@ api.post("/:workspace/members", async (c) => {
   const { id, email } = await input.body(c, { id: input.newId, email: input.email });
   await db.insert(members).values({ id, workspaceId, email }).onConflictDoNothing();
   const [stored] = await db.select().from(members).where(and(eq(members.workspaceId, workspaceId), eq(members.id, id)));
-  return c.json(stored ?? conflict(`${email} is already a member.`), 201);
+  return c.json(stored ?? input.conflict(`${email} is already a member.`), 201);
 });
 
 api.delete("/:workspace/members/:member", async (c) => {
@@ -69,7 +65,7 @@ api.post("/:workspace/projects", async (c) => {
   await db.insert(projects).values({ id, workspaceId, name }).onConflictDoNothing();
   const isThisOne = and(eq(projects.workspaceId, workspaceId), eq(projects.id, id));
   const [stored] = await db.select().from(projects).where(isThisOne);
-  return c.json(stored ?? conflict("That id is taken. Send another, or none."), 201);
+  return c.json(stored ?? input.conflict("That id is taken. Send another, or none."), 201);
 });
 
 api.patch("/:workspace/projects/:project", async (c) => {

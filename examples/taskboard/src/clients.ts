@@ -3,6 +3,7 @@
 import { drizzle } from "drizzle-orm/node-postgres";
 import pg from "pg";
 import Stripe from "stripe";
+import { stripeAt } from "./trueup.js";
 
 export const LOOPBACK = ["127.0.0.1", "localhost"];
 
@@ -24,9 +25,7 @@ function sandbox(): Stripe {
     quit(`STRIPE_API_BASE is not like http://127.0.0.1:PORT. ${advice}`);
   }
   return new Stripe(setting("STRIPE_API_KEY", advice), {
-    protocol: "http",
-    host: url.hostname,
-    port: url.port || 80,
+    ...stripeAt(url.origin),
     timeout: 10_000,
     // The client repeats a write under the same idempotency key, so one whose answer was lost is not made twice.
     maxNetworkRetries: 1,

@@ -57,6 +57,17 @@ export function missing(kind: string): never {
   throw new HTTPException(404, { message: `There is no such ${kind}. Check the id.` });
 }
 
+export function conflict(message: string): never {
+  throw new HTTPException(409, { message });
+}
+
+/** How many entries of the activity to give. */
+export function entries(c: Context): number {
+  const count = z.coerce.number().int().min(1).max(100_000).default(8).safeParse(c.req.query("entries")).data;
+  if (!count) throw new HTTPException(400, { message: "The entries parameter must be a number from 1 to 100000." });
+  return count;
+}
+
 /** An id from the path. */
 export function id(c: Context, kind: "workspace" | "member" | "project"): string {
   return z.guid().safeParse(c.req.param(kind)).data ?? missing(kind);

@@ -10,7 +10,7 @@ import { secureHeaders } from "hono/secure-headers";
 import Stripe from "stripe";
 import { followFeed } from "./activity.js";
 import { api } from "./api.js";
-import { billingApi } from "./billing-api.js";
+import { billingApi } from "./billing.js";
 import { LOOPBACK, quit, rootCause } from "./clients.js";
 import { limitReached } from "./trueup.js";
 
@@ -39,8 +39,7 @@ app.onError((error, c) => {
   if (error instanceof HTTPException) return c.json({ error: error.message }, error.status);
   console.error(`${c.req.method} ${c.req.path}: ${rootCause(error)}`);
   if (error instanceof Stripe.errors.StripeError) {
-    const advice = "It is safe to try again. If trueup dev has restarted, restart Taskboard.";
-    return c.json({ error: `Stripe did not confirm that. ${advice}` }, 502);
+    return c.json({ error: "Stripe did not confirm that. It is safe to try again." }, 502);
   }
   return c.json({ error: "Taskboard failed, and its log says why. Check that trueup dev is running." }, 500);
 });

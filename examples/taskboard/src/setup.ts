@@ -2,11 +2,9 @@
 
 import { createHmac } from "node:crypto";
 import { readFile } from "node:fs/promises";
-import { sql } from "drizzle-orm";
 import pg from "pg";
-import Stripe from "stripe";
-import { databaseUrl, db, pool, quit, rootCause, stripe } from "./clients.js";
-import { entitlement, unlinkCustomer } from "./trueup.js";
+import { databaseUrl, db, pool, quit, rootCause } from "./clients.js";
+import { entitlement } from "./trueup.js";
 
 async function install(): Promise<URL> {
   const url = new URL(databaseUrl);
@@ -25,36 +23,11 @@ async function install(): Promise<URL> {
   return url;
 }
 
-/**
- * The sandbox forgets its customers when `trueup dev` stops, while Postgres keeps the links to them.
- * Do not copy this: from Stripe itself, "no such customer" more likely means a wrong key.
- */
-async function unlinkForgottenCustomers(): Promise<void> {
-  const { rows } = await db.execute<{ id: string; name: string; customer: string }>(sql`
-    SELECT w.id, w.name, e.customer_id AS customer
-    FROM taskboard.workspaces AS w JOIN trueup.entitlements AS e ON e.workspace_id = w.id::text
-    WHERE e.customer_id IS NOT NULL
-  `);
-  for (const { id, name, customer } of rows) {
-    try {
-      await stripe.customers.retrieve(customer);
-    } catch (error) {
-      if (!(error instanceof Stripe.errors.StripeError && error.code === "resource_missing")) {
-        console.error(`Could not check the links against the sandbox: ${rootCause(error)}`);
-        return;
-      }
-      await unlinkCustomer(db, id);
-      console.error(`The sandbox no longer has the customer of ${JSON.stringify(name)}, so it is unlinked.`);
-    }
-  }
-}
-
 try {
   if (!("insights" in (await entitlement(db, "any")).features)) {
     quit("trueup has another catalogue. Start `trueup dev` with --plans examples/taskboard/plans.toml.");
   }
   const url = await install();
-  await unlinkForgottenCustomers();
   await pool.end();
   console.log(url.href);
 } catch (error) {
