@@ -70,12 +70,15 @@ export const allowance = (b, name) => ({ ...b.limits, ...b.quotas })[name];
 
 export const resets = (b) => (b.exportsResetAt ? `Starts again on ${day(b.exportsResetAt)}.` : "");
 
-/** What could be bought to get more of this. */
-const remedy = (b, name) => offers(b).find((action) => action === "upgrade" || (action === "addPack" && name === "projects"));
+/** What could be bought to get more of this. In a trial, an upgrade would raise nothing. */
+function remedy(b, name) {
+  if (b.reason === "trial") return undefined;
+  return offers(b).find((action) => action === "upgrade" || (action === "addPack" && name === "projects"));
+}
 
 export function refusal({ message, resource, resetsAt }, b) {
   const text = resetsAt ? `${message} They start again on ${day(resetsAt)}.` : message;
-  return { text, action: b.reason === "trial" ? null : remedy(b, resource) };
+  return { text, action: remedy(b, resource) };
 }
 
 /** Empty if the projects would still fit. */
@@ -123,8 +126,7 @@ function prompt(b) {
   const names = (test) => new Intl.ListFormat("en").format(growable.filter((n) => test(b.usage[n], allowance(b, n) ?? Infinity)));
   const [over, reached] = [names((used, limit) => used > limit), names((used, limit) => used === limit)];
   const [action, limit] = [remedy(b, "projects"), `the ${planName(b.effectivePlan)} plan's limit`];
-  // In a trial, an upgrade would raise nothing.
-  if (!(over || reached) || b.reason === "trial") return null;
+  if (!(over || reached)) return null;
   const heading = over
     ? `You are over ${limit} on ${over}${reached && `, and have reached it on ${reached}`}`
     : `You have reached ${limit} on ${reached}`;
