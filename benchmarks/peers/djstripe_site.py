@@ -1,6 +1,6 @@
 """The smallest Django site with dj-stripe. It runs in the peer's own environment; as a script, it sets the site up."""
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, import-untyped"
 
 import os
 from urllib.parse import urlsplit
