@@ -90,6 +90,7 @@ const scenes = {
     await sees(page, "#synced", "Renews on");
     await inPortal(page, "Skip, and fail the payment");
     await sees(page, "#trouble", "Your last payment failed");
+    await sees(page, "#activity", "A payment failed");
     await inPortal(page, "Save card");
     await sees(page, "#activity", "The overdue payment went through");
     await inPortal(page, "Cancel subscription");

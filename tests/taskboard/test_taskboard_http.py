@@ -71,6 +71,7 @@ async def test_upgrade_then_cancel_deletes_nothing(workspace):
 
 async def test_a_failed_payment_arrives_by_webhook_and_starts_no_second_subscription(site, workspace):
     await workspace.upgrade()
+    await workspace.hears("Subscribed to Team")  # Or the feed may merge the two changes into one row.
     (subscription,) = await workspace.subscriptions()
     await site.stripe("POST", f"/_sandbox/subscriptions/{subscription['id']}", json={"status": "past_due"})
 
