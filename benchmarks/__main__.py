@@ -195,7 +195,7 @@ def reading(sizes: tuple[int, ...]) -> None:
 @_sizes_option
 @click.option("--seconds", type=click.FloatRange(0.1), default=5.0, show_default=True, help="For each rate.")
 def consuming(sizes: tuple[int, ...], seconds: float) -> None:
-    """Measure `consume` beside a bare counter."""
+    """Measure `consume`, `reserve` and `settle` beside a bare counter."""
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         results = {size: uvloop.run(quotas.measure(folder, size, seconds)) for size in sorted(set(sizes))}
     click.echo(quotas.section(results))

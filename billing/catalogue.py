@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import orjson
 
-# The largest whole number that JSON carries exactly in every language. Postgres is given these two as well.
+# The largest whole number that JSON carries exactly in every language. Postgres is given these three as well.
 MOST = 2**53 - 1
+MOST_ROLLOVER = 120
 RESETS = ("day", "month", "billing_month", "billing_period", "never")
 KINDS = ("limits", "quotas", "features")
 
+_LEFT_OUT_IF_UNSET = ("per_seat", "rollover", "warn_below")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -21,12 +23,21 @@ class Quota:
     included: int | None  # None is unlimited
     stop_at: int | None  # None never refuses
     resets: str | None = None  # If not as its meter says.
+    per_seat: int | None = None  # Added to both for each seat.
+    rollover: int | None = None  # For how many more windows what is left of `included` can be used.
 
     def __str__(self) -> str:
-        stop = (
-            "" if self.stop_at == self.included else ", soft" if self.stop_at is None else f", stop at {self.stop_at}"
+        amount = describe(self.included)
+        if self.per_seat:
+            amount = f"{self.per_seat} a seat" + (f" plus {amount}" if self.included != 0 else "")
+        stop = "soft" if self.stop_at is None else f"stop at {self.stop_at}{' plus seats' if self.per_seat else ''}"
+        terms = (
+            amount,
+            self.stop_at != self.included and stop,
+            self.resets and f"resets: {self.resets}",
+            self.rollover is not None and f"rollover: {self.rollover}",
         )
-        return describe(self.included) + stop + (f", resets: {self.resets}" if self.resets else "")
+        return ", ".join(term for term in terms if term)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Meter:
 
     resets: str
     warn_at: tuple[int, ...] = ()
+    warn_below: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +57,10 @@ class Values:
     per_seat: dict[str, int] = field(default_factory=dict)  # Added to the limit for each seat. A `when` may say 0.
     quotas: dict[str, Quota] = field(default_factory=dict)
     features: dict[str, Any] = field(default_factory=dict)  # None is an unlimited number
+
+    @property
+    def follows_seats(self) -> bool:
+        return bool(self.per_seat) or any(quota.per_seat for quota in self.quotas.values())
 
     def kinds(self) -> dict[str, str]:
         """Each name, in the order in which to show them, with the key that it stands under."""
@@ -106,11 +122,17 @@ class Catalogue:
         yield from ((f"addons.{addon.name}", addon) for addon in self.addons)
 
     def to_json(self) -> bytes:
-        return orjson.dumps(self, default=lambda time: int(time.total_seconds()), option=orjson.OPT_SORT_KEYS)
+        return orjson.dumps(self, default=_as_json, option=orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS)
 
     def is_same(self, other: Self | None) -> bool:
         """To Python's ==, a feature that is true is the same as one that is 1."""
         return other is not None and self.to_json() == other.to_json()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, timedelta):
+        return int(value.total_seconds())
+    return {key: part for key, part in vars(value).items() if part is not None or key not in _LEFT_OUT_IF_UNSET}
 
 
 def feature_type(value: object) -> str:

@@ -60,9 +60,8 @@ def listed(values: Values) -> str:
 def meter(of: Meter | None) -> str:
     if of is None:
         return "none"
-    return f"resets: {of.resets}" + (
-        f", warns at {', '.join(f'{share}%' for share in of.warn_at)}" if of.warn_at else ""
-    )
+    shares = f", warns at {', '.join(f'{share}%' for share in of.warn_at)}" if of.warn_at else ""
+    return f"resets: {of.resets}{shares}" + (f", warns below {of.warn_below}" if of.warn_below else "")
 
 
 def count(number: int, kind: str = "") -> str:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationError, WrapValidator
 
-from billing.catalogue import MOST, RESETS, Addon, Catalogue, Meter, Plan, Quota, Values, parse_duration
+from billing.catalogue import MOST, MOST_ROLLOVER, RESETS, Addon, Catalogue, Meter, Plan, Quota, Values, parse_duration
 from billing.catalogue_rules import conflicts
 from billing.forms import Table, each, must, one_of, or_else, problems, suggest
 from billing.subscriptions import ENDED, LIVING
@@ -63,6 +63,10 @@ _Freshness = Annotated[
 _Count = Annotated[int, Field(strict=True, ge=0, le=MOST)]
 _Unlimited = Annotated[Literal["unlimited"], AfterValidator(lambda _: None)]
 _Amount = Annotated[_Count | _Unlimited, or_else(f'VALUE is not allowed; {_whole(0)} or "unlimited"')]
+_Positive = Annotated[_Count, Field(ge=1), or_else(f"VALUE is not allowed; {_whole(1)}")]
+_Windows = Annotated[
+    _Count, Field(le=MOST_ROLLOVER), or_else(f"VALUE is not a number of windows from 0 to {MOST_ROLLOVER}, such as 1")
+]
 _Resets = Annotated[str, one_of(RESETS)]
 _PLAIN_LIMIT: TypeAdapter[Any] = TypeAdapter(
     Annotated[
@@ -76,7 +80,7 @@ _PLAIN_QUOTA: TypeAdapter[Any] = TypeAdapter(
 
 
 class _BySeat(Table):
-    per_seat: Annotated[_Count, Field(ge=1, description=_whole(1)), or_else(f"VALUE is not allowed; {_whole(1)}")]
+    per_seat: Annotated[_Positive, Field(description=_whole(1))]
     base: Annotated[_Count, or_else(f"VALUE is not allowed; {_whole(0)}")] = 0
 
 
@@ -96,6 +100,8 @@ class _Quota(Table):
     included: Annotated[_Amount, Field(description=_whole(0))]
     stop_at: _Amount | None = None
     resets: _Resets | None = None
+    per_seat: _Positive | None = None
+    rollover: _Windows | None = None
 
 
 def _quota(written: object) -> Quota:
@@ -188,6 +194,10 @@ class _Meter(Table):
         list[Annotated[int, Field(ge=1, le=10_000)]],
         or_else("VALUE is not a list of percentages from 1 to 10,000, such as [80, 100]"),
     ] = []
+    warn_below: _Positive | None = None
+
+    def read(self) -> Meter:
+        return Meter(self.resets, tuple(sorted({*self.warn_at})), self.warn_below)
 
 
 class _File(Table):
@@ -219,7 +229,7 @@ class _File(Table):
             plans.append(plan.named(name))
         paid = list(self.plans)[1:]
         addons = (Addon(**addon.offer(name), plans=tuple(addon.plans or paid)) for name, addon in self.addons.items())
-        meters = {name: Meter(meter.resets, tuple(sorted({*meter.warn_at}))) for name, meter in self.quotas.items()}
+        meters = {name: meter.read() for name, meter in self.quotas.items()}
         freshness = None if self.freshness == "never" else self.freshness
         catalogue = Catalogue(freshness, tuple(plans), tuple(self.ignore), tuple(addons), meters)
         _read_unlimited(catalogue)

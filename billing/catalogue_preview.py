@@ -33,11 +33,12 @@ class Allowance:
     included: int | None
     stop_at: int | None
     days: float  # The length of its window.
+    rollover: int = 0
 
     def is_less_than(self, had: "Allowance") -> bool:
         """In a window, or over time: the same amount for a longer window is less."""
         longer_by = max(self.days / had.days, 1)
-        return any(
+        return (self.rollover < had.rollover and self.included is not None) or any(
             has is not None and (was is None or has < was * longer_by)
             for was, has in ((had.included, self.included), (had.stop_at, self.stop_at))
         )
@@ -73,7 +74,8 @@ class Use:
     name: str
     kind: str
     relation: str | None  # The table that is guarded with it, or else
-    adjusted: int  # how many workspaces have it adjusted.
+    adjusted: int  # how many workspaces have it adjusted, or else
+    credited: int  # how many have credits for it.
 
 
 def first(catalogue: Catalogue) -> Preview:
@@ -178,6 +180,12 @@ def _blockers(old: Catalogue, new: Catalogue, uses: list[Use]) -> Iterator[str]:
                 f"{use.name} is enforced on {use.relation}, where every insert would fail; "
                 "call trueup.stop_enforcing_limit first"
             )
+        elif use.credited:
+            if is_gone and use.name in was.quotas:
+                yield (
+                    f"{use.name} is dropped, and {count(use.credited)} could no longer use their credits for it; keep "
+                    "the quota, with 0 included if need be, or `trueup revoke-credits` first"
+                )
         elif use.name in getattr(was, use.kind) and (
             is_gone or feature_type(was.features.get(use.name)) != feature_type(now.features.get(use.name))
         ):

@@ -28,7 +28,7 @@ def conflicts(catalogue: Catalogue) -> Iterator[str]:
 
 def _of_first_plan(first: Plan, catalogue: Catalogue) -> Iterator[str]:
     place = f"plans.{first.name}"
-    if first.ids or first.per_seat or first.trial:
+    if first.ids or first.follows_seats or first.trial:
         yield (
             f"{place}: the first plan is the one without payment, so it has no prices, products, keys, seats or trial; "
             "list plans lowest first"
@@ -78,5 +78,6 @@ def _of_addon(addon: Addon, plans: list[str]) -> Iterator[str]:
             yield f"{place}.plans: there is no plan {name}; {suggest(name, plans)}"
     for name in addon.per_seat:
         yield f"{place}.limits.{name}: an add-on's limit is already for each unit bought; write a number"
-    for name in (name for name, quota in addon.quotas.items() if quota.resets):
-        yield f"{place}.quotas.{name}.resets: an add-on adds to the plan's window; remove this key"
+    for name, quota in addon.quotas.items():
+        for key in (key for key in ("resets", "per_seat", "rollover") if getattr(quota, key) is not None):
+            yield f"{place}.quotas.{name}.{key}: an add-on adds to the plan's window, by the unit; remove this key"

@@ -17,7 +17,7 @@ class Change:
     id: int
     at: datetime
     workspace_id: str
-    kind: Literal["entitlement", "quota", "forgotten"]
+    kind: Literal["entitlement", "quota", "credits", "window", "forgotten"]
     direction: str | None
     old: dict[str, Any] | None
     new: dict[str, Any] | None

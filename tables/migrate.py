@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 
 from billing import ids
-from billing.catalogue import MOST, RESETS, Catalogue
+from billing.catalogue import MOST, MOST_ROLLOVER, RESETS, Catalogue
 from billing.subscriptions import ENDED
 from runtime.errors import TrueupError
 from tables import access, indexes
@@ -63,6 +63,7 @@ _TERMS = {
     "ENDED": f"'{{{','.join(sorted(ENDED))}}}'::text[]",
     "CUSTOMER_ID": f"'{ids.CUSTOMER_ID}'",
     "MOST": str(MOST),
+    "MOST_ROLLOVER": str(MOST_ROLLOVER),
     "RESETS": f"'{{{','.join(RESETS)}}}'::text[]",
     "LATEST": str(LATEST),
     "unsafe_guards": SQL["unsafe_guards"],
@@ -81,7 +82,7 @@ _CHECKSUM = hashlib.sha256(DEFINITIONS.sql.encode()).hexdigest()
 _REFUSALS = _filled(SQL["refuse_beside_workers"], SQL["refuse_unrenewable_guards"])
 # The transactions that follow the first. Each can be repeated. Work is queued once more under the last one's locks, for
 # calls that were under way.
-_CARRY_OVER = _filled(SQL["queue_due_work"], SQL["renew_guards"])
+_CARRY_OVER = _filled(SQL["queue_due_work"], SQL["renew_guards"], SQL["remind_of_old_windows"])
 _RETIRE = SQL["lock_for_migration"] + SQL["queue_due_work"] + SQL["drop_retired"]
 
 

@@ -63,10 +63,14 @@ WHERE c.workspace_id > $1 AND c.workspace_id <= $2 AND c.quota = ANY ($3) AND w.
 SELECT count(*) FROM trueup.lapses(coalesce($1::timestamptz, '-infinity'), (SELECT lapse_line FROM trueup.freshness)) WHERE has_less;
 
 -- name: names_in_use
-SELECT resource AS name, 'limits' AS kind, relation::text, 0 AS adjusted FROM trueup.enforced_limits
+SELECT resource AS name, 'limits' AS kind, relation::text, 0 AS adjusted, 0 AS credited FROM trueup.enforced_limits
 UNION ALL
-SELECT name, kind, NULL, count(DISTINCT workspace_id) FROM trueup.adjustments
+SELECT name, kind, NULL, count(DISTINCT workspace_id), 0 FROM trueup.adjustments
 WHERE coalesce(until, 'infinity') > now() GROUP BY 1, 2
+UNION ALL
+-- Rollover is part of a plan, and goes as that does.
+SELECT quota, 'quotas', NULL, 0, count(DISTINCT workspace_id) FROM trueup.lots
+WHERE sign = 1 AND expires_at > now() AND source <> 'rollover' AND quota NOT IN (SELECT name FROM trueup.quotas) GROUP BY 1
 ORDER BY 3, 1;
 
 -- name: switch_catalogue

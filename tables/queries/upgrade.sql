@@ -100,6 +100,13 @@ BEGIN
     END IF;
 END $$;
 
+-- name: remind_of_old_windows
+-- A counter that is older than kept windows did not note its overage, and left the feed no reminder of its end.
+INSERT INTO trueup.reminders (at, workspace_id, quota, kind, subject)
+SELECT resets_at, workspace_id, quota, 'window', id FROM trueup.counters AS c
+WHERE overage IS NULL AND used > 0 AND resets_at > now()
+    AND NOT EXISTS (SELECT FROM trueup.reminders AS r WHERE (r.workspace_id, r.quota) = (c.workspace_id, c.quota));
+
 -- name: drop_retired
 -- The functions and views that are still marked. They depend on one another, so it takes several rounds. Nothing
 -- cascades: whatever else depends on one is the application's.

@@ -121,7 +121,7 @@ def _plan(row: dict[str, str], catalogue: Catalogue) -> Plan:
 
 def _seats(row: dict[str, str], plan: Plan) -> int | None:
     if not (text := _cell(row, "seats")):
-        if plan.per_seat:
+        if plan.follows_seats:
             raise _RowError(f"the limits of plan {plan.name} follow its seats; give them in a column named seats")
         return None
     if (count := whole_number(text)) is None:

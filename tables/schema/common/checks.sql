@@ -62,8 +62,8 @@ END $$;
 
 CREATE OR REPLACE FUNCTION trueup.check_seats(plan text, seats bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF seats < 0 OR (seats IS NULL AND EXISTS (SELECT FROM trueup.plans WHERE name = plan AND per_seat <> '{}')) THEN
-        RAISE EXCEPTION 'the limits of plan % follow a number of seats, from 0 up', quote_literal(plan)
+    IF seats < 0 OR (seats IS NULL AND trueup.follows_seats(plan)) THEN
+        RAISE EXCEPTION 'the limits or quotas of plan % follow a number of seats, from 0 up', quote_literal(plan)
             USING ERRCODE = 'invalid_parameter_value', HINT = 'Add --seats N, or in SQL seats => N.';
     END IF;
 END $$;

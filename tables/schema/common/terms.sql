@@ -19,6 +19,10 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.paid_plan(plan text) RETURNS text
 LANGUAGE sql STABLE RETURN nullif(plan, (SELECT base_plan FROM trueup.config));
 
+-- Whether any of a plan's values depends on the number of seats.
+CREATE OR REPLACE FUNCTION trueup.follows_seats(plan text) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM trueup.plans WHERE name = plan AND (per_seat <> '{}' OR quotas @? '$.*.per_seat'));
+
 CREATE OR REPLACE FUNCTION trueup.has_arrears(subscriptions jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';
 

@@ -32,6 +32,9 @@ BEGIN
             RETURN had;
         END IF;
     END LOOP;
+    IF other -> 'rollover' > coalesce(had -> 'rollover', '0') THEN
+        had['rollover'] := other -> 'rollover';
+    END IF;
     RETURN CASE WHEN longer_by = 1 THEN had ELSE other END;
 END $$;
 

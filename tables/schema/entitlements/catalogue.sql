@@ -29,6 +29,7 @@ CREATE OR REPLACE FUNCTION trueup.store_catalogue(catalogue jsonb, changes_plans
         jsonb_populate_record(NULL::trueup.quotas, value || jsonb_build_object('name', key)) AS q;
     UPDATE trueup.config SET
         catalogue_version = catalogue_version + changes_plans::integer,
+        catalogues_stored = catalogues_stored + 1,
         base_plan = catalogue #>> '{plans,0,name}',
         freshness = make_interval(secs => (catalogue ->> 'freshness')::bigint),
         ignored = ARRAY(SELECT jsonb_array_elements_text(catalogue -> 'ignored'));

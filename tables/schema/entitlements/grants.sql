@@ -64,16 +64,19 @@ BEGIN
         END IF;
     ELSIF first.quotas ? name THEN
         kind := 'quotas';
-        advice := 'Give a whole number, "unlimited" or {"included": N, "stop_at": N}, with stop_at no lower.';
+        advice := 'Give a whole number, "unlimited" or {"included": N, "stop_at": N}, with stop_at no lower. '
+            || 'That may also have per_seat, resets, and a rollover of up to {{MOST_ROLLOVER}}.';
         parts := '{"stop_at": "unlimited"}' || coalesce(parts, jsonb_build_object('included', written, 'stop_at', written));
-        IF parts - '{included,stop_at,resets}'::text[] = '{}'
+        IF parts - '{included,stop_at,resets,per_seat,rollover}'::text[] = '{}'
+            AND trueup.is_count(coalesce(parts -> 'per_seat', '0'))
+            AND trueup.is_count(coalesce(parts -> 'rollover', '0')) AND coalesce(parts -> 'rollover', '0') <= '{{MOST_ROLLOVER}}'
             AND (trueup.is_count(parts -> 'included') OR parts -> 'included' = '"unlimited"')
             AND (parts -> 'stop_at' = '"unlimited"' OR (
                 trueup.is_count(parts -> 'included') AND trueup.is_count(parts -> 'stop_at')
                 AND parts -> 'stop_at' >= parts -> 'included'
             ))
             AND coalesce(parts ->> 'resets' = ANY ({{RESETS}}), true) THEN
-            value := jsonb_build_object(
+            value := parts || jsonb_build_object(
                 'included', nullif(parts -> 'included', '"unlimited"'),
                 'stop_at', nullif(parts -> 'stop_at', '"unlimited"'), 'resets', parts -> 'resets'
             );

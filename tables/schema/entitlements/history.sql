@@ -57,7 +57,7 @@ BEGIN
                 jsonb_build_object('id', was.subscription_id, 'status', 'trialing')
             ) THEN trueup.trial_note() ELSE '' END || w.subscription_id || ' is ' || w.status
         ));
-    ELSIF EXISTS (SELECT FROM trueup.plans WHERE name = w.plan AND per_seat <> '{}') THEN
+    ELSIF trueup.follows_seats(w.plan) THEN
         RETURN trueup.record_change(w, was.plan, w.plan, w.cause, w.event_id, request, 'seats: ' || w.seats);
     END IF;
     RETURN NULL;

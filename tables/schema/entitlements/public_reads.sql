@@ -58,7 +58,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_build_object(
         'freshness', extract(epoch FROM freshness)::bigint,
         'ignored', ignored,
-        'quotas', (SELECT coalesce(jsonb_object_agg(name, to_jsonb(q) - 'name'), '{}') FROM trueup.quotas AS q),
+        'quotas', (SELECT coalesce(jsonb_object_agg(name, jsonb_strip_nulls(to_jsonb(q) - 'name')), '{}') FROM trueup.quotas AS q),
         'plans', (
             SELECT jsonb_agg(to_jsonb(p) - '{rank,ids,states}'::text[] || jsonb_build_object(
                 'when', states, 'trial', extract(epoch FROM trial)::bigint, 'grace', extract(epoch FROM grace)::bigint

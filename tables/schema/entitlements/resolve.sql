@@ -1,6 +1,7 @@
 -- What a workspace may do, in its one place. It follows "What a workspace gets" in docs/catalogue.md.
 --
--- Whatever ends with time is worked out here, on reading, so it holds with every process dead.
+-- Whatever ends with time is worked out here, on reading, so it holds with every process dead. A quota's counter reuses the
+-- result until trueup.inputs_of changes, so that function must cover whatever this one reads.
 
 -- `is_fresh` pretends that the last sync still counts, or that it does not. The dates are left to trueup.with_details.
 -- With no catalogue, effective_plan is NULL.

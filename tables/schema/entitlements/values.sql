@@ -15,9 +15,30 @@ BEGIN
     RETURN had;
 END $$;
 
--- An allowance that replaces another keeps that one's window, unless it names its own.
+-- An allowance that replaces another keeps that one's window and rollover, unless it names its own.
 CREATE OR REPLACE FUNCTION trueup.in_place_of(had jsonb, allowance jsonb) RETURNS jsonb LANGUAGE sql STABLE
-RETURN allowance || jsonb_build_object('resets', coalesce(allowance ->> 'resets', had ->> 'resets'));
+RETURN (had - 'per_seat') || allowance || jsonb_build_object('resets', coalesce(allowance ->> 'resets', had ->> 'resets'));
+
+-- An allowance with that of `more` added so many times.
+CREATE OR REPLACE FUNCTION trueup.raised(had jsonb, more jsonb, times numeric) RETURNS jsonb LANGUAGE sql STABLE
+RETURN had || jsonb_build_object(
+    'included', trueup.sum_of('included', had, more, times), 'stop_at', trueup.sum_of('stop_at', had, more, times)
+);
+
+-- Allowances as a source has them. Seats are counted in. A trial's does not roll over, or it would outlast the trial.
+CREATE OR REPLACE FUNCTION trueup.with_seats(INOUT allowances jsonb, s trueup.source) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text;
+    each jsonb;
+BEGIN
+    FOREACH name IN ARRAY trueup.names_in(allowances) LOOP
+        each := coalesce(allowances -> name -> 'per_seat', '0');
+        allowances[name] := trueup.raised(
+            allowances[name] - 'per_seat' - CASE WHEN s.is_trial THEN 'rollover' ELSE '' END,
+            jsonb_build_object('included', each, 'stop_at', each), coalesce(s.seats, 1)
+        );
+    END LOOP;
+END $$;
 
 -- The plan's values, then `when`, then seats.
 CREATE OR REPLACE FUNCTION trueup.with_plan(INOUT s trueup.source, p trueup.plans) LANGUAGE plpgsql STABLE AS $$
@@ -41,7 +62,7 @@ BEGIN
         END LOOP;
     END LOOP;
     s.limits := CASE WHEN p.per_seat <> '{}' THEN trueup.plus(p.limits, p.per_seat, coalesce(s.seats, 1)) ELSE p.limits END;
-    s.allowances := p.quotas;
+    s.allowances := CASE WHEN s.is_trial OR p.quotas @? '$.*.per_seat' THEN trueup.with_seats(p.quotas, s) ELSE p.quotas END;
     s.features := p.features || s.features_by_state;
     s.addons := '{}';
     s.changes_at := s.ends;
@@ -71,11 +92,7 @@ BEGIN
             s.limits := trueup.plus(s.limits, addon.limits, units);
             s.features := s.features || addon.features;
             FOREACH quota IN ARRAY trueup.names_in(addon.quotas) LOOP
-                s.allowances[quota] := jsonb_build_object(
-                    'included', trueup.sum_of('included', s.allowances[quota], addon.quotas[quota], units),
-                    'stop_at', trueup.sum_of('stop_at', s.allowances[quota], addon.quotas[quota], units),
-                    'resets', s.allowances[quota]['resets']
-                );
+                s.allowances[quota] := trueup.raised(s.allowances[quota], addon.quotas[quota], units);
             END LOOP;
         END LOOP;
     END LOOP;
@@ -96,6 +113,7 @@ BEGIN
             END IF;
         ELSIF a.kind = 'quotas' AND s.allowances ? a.name THEN
             s.allowances := jsonb_set(s.allowances, ARRAY[a.name], trueup.in_place_of(s.allowances -> a.name, a.value));
+            s.allowances := CASE WHEN a.value ?| '{per_seat,rollover}' THEN trueup.with_seats(s.allowances, s) ELSE s.allowances END;
         ELSIF a.kind = 'features' AND s.features ? a.name THEN
             s.features := jsonb_set(s.features, ARRAY[a.name], a.value);
         ELSE

@@ -24,7 +24,8 @@ BEGIN
     INTO part, fill_after FROM (SELECT * FROM trueup.told WHERE workspace_id > from_key ORDER BY workspace_id LIMIT cap) AS t;
     records := records || coalesce(part, '[]');
 
-    SELECT jsonb_agg(jsonb_build_array(workspace_id, trueup.topic_value(id, new)) ORDER BY id) FILTER (WHERE kind <> 'quota'),
+    SELECT jsonb_agg(jsonb_build_array(workspace_id, trueup.topic_value(id, new)) ORDER BY id)
+               FILTER (WHERE kind IN ('entitlement', 'forgotten')),
            coalesce(max(id), from_id)
     INTO part, sent_id FROM (SELECT * FROM trueup.feed WHERE id > from_id ORDER BY id LIMIT cap) AS f;
     records := records || coalesce(part, '[]');

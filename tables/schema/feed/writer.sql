@@ -62,21 +62,21 @@ BEGIN
     RETURN coalesce(newest, head.newest_id);
 END $$;
 
--- Gives the feed a row for each of these announcements that is of this kind, and returns the new newest id.
-CREATE OR REPLACE FUNCTION trueup.copy_to_feed(taken trueup.announcements[], of_kind text, newest_id bigint) RETURNS bigint
+-- Gives the feed a row for each of these announcements that is of one of these kinds, and returns the new newest id.
+CREATE OR REPLACE FUNCTION trueup.copy_to_feed(taken trueup.announcements[], kinds text[], newest_id bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     written bigint;
 BEGIN
     INSERT INTO trueup.feed (id, at, workspace_id, kind, new)
     SELECT newest_id + row_number() OVER (ORDER BY id), statement_timestamp(), workspace_id, kind, warning
-    FROM unnest(taken) WHERE kind = of_kind;
+    FROM unnest(taken) WHERE kind = ANY (kinds);
     GET DIAGNOSTICS written = ROW_COUNT;
     RETURN newest_id + written;
 END $$;
 
--- One batch, of up to `cap` from each of: announcements, the ends of what runs on time, and a recheck of all
--- workspaces. So no mass of one kind holds up another. Returns whether there is more.
+-- One batch, of up to `cap` from each of: announcements, the ends of what runs on time, reminders, and a recheck
+-- of all workspaces. So no mass of one kind holds up another. Returns whether there is more.
 CREATE OR REPLACE FUNCTION trueup.write_feed(cap integer) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan SET timezone = 'UTC' AS $$
@@ -87,6 +87,8 @@ DECLARE
     forgotten text[];
     timed text[];
     rechecked text[] := '{}';
+    changed text[];
+    reminded record;
 BEGIN
     SELECT * INTO head FROM trueup.feed_head FOR UPDATE SKIP LOCKED;
     -- The resolution goes by the statement's start. A writer that began before the last one would turn the clock back.
@@ -118,12 +120,17 @@ BEGIN
     IF forgotten <> '{}' THEN
         DELETE FROM trueup.told WHERE workspace_id = ANY (forgotten);
         DELETE FROM trueup.feed WHERE workspace_id = ANY (forgotten);
-        head.newest_id := trueup.copy_to_feed(taken, 'forgotten', head.newest_id);
+        DELETE FROM trueup.past_allowances WHERE workspace_id = ANY (forgotten);
+        DELETE FROM trueup.reminders AS r WHERE workspace_id = ANY (forgotten)
+            AND NOT EXISTS (SELECT FROM trueup.counters WHERE (workspace_id, quota) = (r.workspace_id, r.quota));
+        head.newest_id := trueup.copy_to_feed(taken, '{forgotten}', head.newest_id);
     END IF;
-    head.newest_id := trueup.look_at(
-        ARRAY(SELECT workspace_id FROM unnest(taken) WHERE kind <> 'quota') || timed || rechecked, head
-    );
-    head.newest_id := trueup.copy_to_feed(taken, 'quota', head.newest_id);
+    changed := ARRAY(SELECT workspace_id FROM unnest(taken) WHERE kind IN ('entitlement', 'forgotten')) || timed || rechecked;
+    head.newest_id := trueup.look_at(changed, head);
+    PERFORM trueup.note_allowances(changed, taken);
+    head.newest_id := trueup.copy_to_feed(taken, '{quota,credits}', head.newest_id);
+    reminded := trueup.take_reminders(head.newest_id, changed, cap);
+    head.newest_id := reminded.newest_id;
     PERFORM trueup.notify(workspace_id) FROM trueup.feed WHERE id > before;
 
     UPDATE trueup.feed_head SET
@@ -131,7 +138,7 @@ BEGIN
         recheck_began = CASE WHEN rechecked[cap] IS NOT NULL THEN head.recheck_began END,
         is_first_recheck = is_first_recheck AND rechecked[cap] IS NOT NULL
     WHERE only_row;
-    RETURN cap IN (cardinality(taken), cardinality(timed), cardinality(rechecked));
+    RETURN cap IN (cardinality(taken), cardinality(timed), cardinality(rechecked)) OR reminded.has_more;
 END $$;
 
 -- Since when each stage has had something to do; NULL if it has nothing. `live` is single changes. `bulk` is mass
@@ -142,6 +149,7 @@ UNION ALL
 SELECT 'bulk', least(
     (SELECT at FROM trueup.announcements WHERE in_bulk ORDER BY in_bulk, id LIMIT 1),
     (SELECT min(look_at) FROM trueup.told WHERE look_at <= now()),
+    (SELECT min(at) FROM trueup.reminders WHERE at <= now()),
     (SELECT recheck_began FROM trueup.feed_head)
 )
 UNION ALL

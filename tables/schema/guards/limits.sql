@@ -106,18 +106,19 @@ END $$;
 
 -- TU001, for limits and quotas. A payer whose plan has lapsed is not told to upgrade: the fault is not theirs.
 CREATE OR REPLACE FUNCTION trueup.refuse(
-    workspace text, resource text, allowed bigint, attempted bigint, more jsonb, advice text
+    workspace text, resource text, allowed bigint, attempted bigint, more jsonb, advice text, problem text
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     e trueup.entitlements := trueup.entitlement(workspace);
 BEGIN
-    RAISE EXCEPTION 'the % plan allows % %', e.effective_plan, allowed, resource USING
+    RAISE EXCEPTION '%', coalesce(problem, format('the %s plan allows %s %s', e.effective_plan, allowed, resource)) USING
         ERRCODE = 'TU001',
         DETAIL = more || jsonb_build_object(
             'resource', resource, 'limit', allowed, 'plan', e.effective_plan, 'attempted', attempted, 'reason', e.reason
         ),
-        HINT = CASE e.reason
-            WHEN 'stale' THEN 'Its paid plan could not be confirmed with Stripe in time. Run `trueup status`.'
+        HINT = CASE
+            WHEN e.reason = 'stale' AND coalesce(more ->> 'bound', 'plan') = 'plan'
+                THEN 'Its paid plan could not be confirmed with Stripe in time. Run `trueup status`.'
             ELSE advice
         END;
 END $$;
@@ -125,7 +126,7 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.refuse_growth(workspace_id text, resource text, allowed bigint, attempted bigint)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM trueup.refuse(workspace_id, resource, allowed, attempted, '{}', 'Upgrade the workspace, or remove some first.');
+    PERFORM trueup.refuse(workspace_id, resource, allowed, attempted, '{}', 'Upgrade the workspace, or remove some first.', NULL);
 END $$;
 
 -- Whether this statement has updated, or deleted, a row of a guarded table: 'trueup.updating' or 'trueup.deleting'.

@@ -7,10 +7,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
             ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage,balance,usage_windows,
-                changes,newest_change,what_happened}'::text[],
+                credits,member_usage,changes,newest_change,what_happened}'::text[],
                 '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
-            ('application', '{link_customer,unlink_customer,request_sync,checkout_key,lock_limit,start_trial,consume,settle}',
-                '{}'),
+            ('application', '{link_customer,unlink_customer,request_sync,checkout_key,lock_limit,start_trial,
+                consume,reserve,settle,cap_overage,cap_member}', '{}'),
+            ('cashier', '{add_credits,revoke_credits}', '{}'),
             -- The first line is public. Then come what those call, and what the guards that the role owns call.
             ('migrations', '{enforce_limit,stop_enforcing_limit,restore_limits,suspend_limits,
                 replace_guard,restore_guard,drop_guards,forget_guards,remember_guard,follow_guards,guard_fault,or_give_up,
@@ -33,8 +34,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         VALUES
             ('reader', '{reader}'::text[]),
             ('application', '{reader,application}'),
+            ('cashier', '{reader,application,cashier}'),
             ('migrations', '{reader,application,migrations}'),
-            ('operator', '{reader,application,operator}'),
+            ('operator', '{reader,application,cashier,operator}'),
             ('monitoring', '{reader,monitoring}'),
             ('gateway', '{gateway}')
     )

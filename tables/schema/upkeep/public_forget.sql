@@ -29,8 +29,9 @@ BEGIN
             AND coalesce((SELECT workspace_id FROM trueup.workspaces WHERE customer_id = id), workspace) = workspace
     );
     PERFORM set_config('trueup.pruning', 'on', true);
-    FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.kept_windows, trueup.used_keys, trueup.grants,
-        trueup.adjustments, trueup.history, trueup.inbox, trueup.queue, trueup.unconfirmed,
+    FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.kept_windows, trueup.used_keys, trueup.lots,
+        trueup.draws, trueup.holds, trueup.member_caps, trueup.member_counts, trueup.past_allowances, trueup.reminders,
+        trueup.grants, trueup.adjustments, trueup.history, trueup.inbox, trueup.queue, trueup.unconfirmed,
         trueup.workspaces, trueup.told}'::regclass[]
     LOOP
         EXECUTE format('DELETE FROM %s WHERE workspace_id = $1', home) USING workspace;

@@ -67,6 +67,12 @@ BEGIN
     ends := upper(bounds);
 END $$;
 
+CREATE OR REPLACE FUNCTION trueup.emptied(INOUT w trueup.counters) LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    w.used := 0; w.from_credits := 0; w.overage := 0; w.overrun := 0; w.rolled := 0;
+    w.movable := 0; w.early_overage := 0; w.warned := 0; w.is_idle := true;
+END $$;
+
 -- What a window that is new takes from the counter of another series. A change of plan is no refill for a calendar
 -- window, so one that began within the new one still counts, as a day does in its month.
 CREATE OR REPLACE FUNCTION trueup.taken_over(INOUT w trueup.counters, stored trueup.counters) LANGUAGE plpgsql IMMUTABLE AS $$
@@ -78,13 +84,15 @@ BEGIN
             OR (least(stored.counted_at, stored.resets_at) > w.counted_from
                 AND (w.is_trial OR (stored.id > 0 AND w.series ^@ 'subscription')))
         THEN
-            w.id := stored.id; w.used := stored.used; w.warned := stored.warned;
-            w.included := stored.included; w.overage := stored.overage; w.overrun := stored.overrun;
+            stored.series := w.series; stored.is_trial := w.is_trial; stored.counted_at := NULL;
+            stored.counted_from := w.counted_from; stored.resets_at := w.resets_at;
+            w := stored;
         END IF;
     ELSIF stored.counted_from >= w.counted_from AND NOT w.is_trial
         AND (trueup.is_calendar(stored.series) OR (stored.series = 'free' AND trueup.is_calendar(w.series)))
     THEN
-        w.carried_from := stored.id; w.used := stored.used; w.warned := stored.warned; w.included := stored.included;
+        w.carried_from := stored.id; w.used := stored.used - stored.from_credits; w.is_idle := false;
+        w.warned := stored.warned; w.included := stored.included;
     END IF;
 END $$;
 
@@ -92,14 +100,17 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.overage_of(w trueup.counters, included bigint, stop_at bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE RETURN coalesce(w.overage, greatest(least(w.used, stop_at) - included, 0));
 
--- The window that a workspace is in, with its present allowance. Its id is NULL until something is counted in it.
+CREATE OR REPLACE FUNCTION trueup.resets_of(r trueup.resolved, meter trueup.quotas) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN coalesce((r).allowances -> (meter).name ->> 'resets', (meter).resets);
+
+-- The window that a workspace is in, with its present allowance. Its id is NULL until it is stored.
 -- `stored` is the counter, or else has only its workspace and quota.
 CREATE OR REPLACE FUNCTION trueup.running_window(
     r trueup.resolved, meter trueup.quotas, stored trueup.counters, OUT w trueup.counters
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
     allowance jsonb := r.allowances -> meter.name;
-    s trueup.schedule := trueup.schedule_of(r, stored, coalesce(allowance ->> 'resets', meter.resets));
+    s trueup.schedule := trueup.schedule_of(r, stored, trueup.resets_of(r, meter));
     last trueup.counters := stored;
     included bigint := allowance ->> 'included';
     bounds record;
@@ -119,8 +130,8 @@ BEGIN
         bounds := trueup.next_bounds(last, s);
         w.workspace_id := stored.workspace_id; w.quota := stored.quota; w.series := s.series; w.step := s.step;
         w.counted_from := bounds.starts; w.resets_at := bounds.ends; w.is_trial := s.trial_end IS NOT NULL;
-        w.used := 0; w.overage := 0; w.overrun := 0; w.warned := 0;
-        IF stored.series <> s.series AND stored.used > 0 THEN
+        w := trueup.emptied(w);
+        IF stored.series <> s.series AND (stored.used > 0 OR stored.held > 0) THEN
             w := trueup.taken_over(w, stored);
         END IF;
     END IF;
@@ -128,62 +139,10 @@ BEGIN
 
     -- With a larger allowance, the thresholds that are no longer reached warn again.
     IF included > coalesce(w.included, 0) THEN
-        w.warned := least(w.warned, w.used * 100 / included);
+        w.warned := least(w.warned, (w.used - w.from_credits) * 100 / included);
     END IF;
     w.included := included;
     w.stop_at := allowance ->> 'stop_at';
+    w.rollover := coalesce((allowance ->> 'rollover')::integer, 0);
     w.overage := trueup.overage_of(w, w.included, w.stop_at);
-END $$;
-
--- The counter, locked until commit. Whoever changes a quota's windows or keys holds it, and so they take turns.
--- Under REPEATABLE READ it fails if a rival has counted since the snapshot.
-CREATE OR REPLACE FUNCTION trueup.lock_counter(workspace text, meter trueup.quotas, OUT stored trueup.counters)
-LANGUAGE plpgsql AS $$
-BEGIN
-    LOOP
-        SELECT * INTO stored FROM trueup.counters WHERE (workspace_id, quota) = (workspace, meter.name) FOR NO KEY UPDATE;
-        EXIT WHEN FOUND;
-        PERFORM trueup.check_workspace_id(workspace);
-        INSERT INTO trueup.counters (workspace_id, quota, used, series, counted_from, resets_at)
-        VALUES (workspace, meter.name, 0, 'none', '-infinity', '-infinity') ON CONFLICT DO NOTHING;
-    END LOOP;
-END $$;
-
--- Makes `w` the counter, and keeps the window that was.
-CREATE OR REPLACE FUNCTION trueup.save_window(INOUT w trueup.counters, stored trueup.counters) LANGUAGE plpgsql AS $$
-BEGIN
-    IF w.id IS DISTINCT FROM stored.id THEN
-        IF stored.id > 0 OR stored.used > 0 THEN
-            IF stored.overage IS NULL THEN
-                stored.included := w.included;
-                stored.overage := trueup.overage_of(stored, w.included, w.stop_at);
-            END IF;
-            INSERT INTO trueup.kept_windows SELECT stored.*;
-        END IF;
-        IF w.id IS NULL THEN
-            w.id := nextval('trueup.window_ids');
-            -- The one before it may have ended early.
-            UPDATE trueup.kept_windows SET resets_at = w.counted_from
-            WHERE (workspace_id, quota, series) = (w.workspace_id, w.quota, w.series) AND resets_at > w.counted_from;
-        ELSE
-            DELETE FROM trueup.kept_windows WHERE (workspace_id, quota, id) = (w.workspace_id, w.quota, w.id);
-        END IF;
-    END IF;
-    UPDATE trueup.counters SET
-        id = w.id, series = w.series, anchor = w.anchor, step = w.step, is_trial = w.is_trial, carried_from = w.carried_from,
-        counted_from = w.counted_from, resets_at = w.resets_at, counted_at = w.counted_at, included = w.included,
-        stop_at = w.stop_at, used = w.used, overage = w.overage, overrun = w.overrun, warned = w.warned
-    WHERE (workspace_id, quota) = (w.workspace_id, w.quota);
-END $$;
-
--- The running window, for a reader.
-CREATE OR REPLACE FUNCTION trueup.window_now(r trueup.resolved, meter trueup.quotas) RETURNS trueup.counters
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    stored trueup.counters;
-BEGIN
-    SELECT * INTO stored FROM trueup.counters WHERE (workspace_id, quota) = (r.workspace_id, meter.name);
-    stored.workspace_id := r.workspace_id;
-    stored.quota := meter.name;
-    RETURN trueup.running_window(r, meter, stored);
 END $$;

@@ -1,0 +1,174 @@
+-- Rollover: what is left of a window's included amount becomes a lot of credits. The lot is worked out on reading, until the
+-- first call in a later window stores it.
+
+-- The end of the nth window after the one that ends at `ends`, on the schedule of `w`.
+CREATE OR REPLACE FUNCTION trueup.windows_after(ends timestamptz, n integer, w trueup.counters) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE RETURN coalesce(CASE
+    WHEN n = 0 THEN ends
+    WHEN w.step IS NOT NULL THEN
+        upper(trueup.window_at((ends AT TIME ZONE 'UTC' + w.step * (n - 0.5)) AT TIME ZONE 'UTC', w.anchor, w.step))
+END, 'infinity');
+
+-- When a window's included amount can no longer be used.
+CREATE OR REPLACE FUNCTION trueup.included_expiry(w trueup.counters) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN w.rollover = 0 THEN coalesce(w.resets_at, 'infinity') ELSE trueup.windows_after(w.resets_at, w.rollover, w) END;
+
+-- A window rolls over by the allowance that it had at its end, when perhaps nobody was calling. So the feed's writer, which
+-- learns of every change, notes each allowance that rolls over.
+CREATE OR REPLACE FUNCTION trueup.note_allowances(workspace_ids text[], taken trueup.announcements[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    is_sold boolean := EXISTS (SELECT FROM trueup.plans WHERE jsonb_build_array(quotas, states) @? 'strict $.**.rollover');
+    each record;
+BEGIN
+    FOR each IN
+        SELECT workspace, max(a.at) AS changed_at FROM unnest(workspace_ids) AS workspace
+        LEFT JOIN unnest(taken) AS a ON (a.workspace_id, a.kind) = (workspace, 'entitlement')
+        WHERE is_sold
+            OR (SELECT true FROM trueup.adjustments WHERE workspace_id = workspace AND value ? 'rollover' LIMIT 1)
+            OR (SELECT true FROM trueup.past_allowances WHERE workspace_id = workspace LIMIT 1)
+        GROUP BY workspace
+    LOOP
+        CONTINUE WHEN trueup.known_as(each.workspace) = '';
+        INSERT INTO trueup.past_allowances
+        SELECT each.workspace, key, greatest(coalesce(each.changed_at, trueup.clock()), last.since + '1 microsecond'), has.*
+        FROM jsonb_each((trueup.resolve(each.workspace, trueup.clock(), is_fresh => true)).allowances)
+        CROSS JOIN LATERAL (
+            SELECT CASE WHEN value -> 'rollover' > '0' THEN (value ->> 'included')::bigint END,
+                   coalesce((value ->> 'rollover')::integer, 0)
+        ) AS has (included, rollover)
+        LEFT JOIN LATERAL (
+            SELECT * FROM trueup.past_allowances WHERE (workspace_id, quota) = (each.workspace, key) ORDER BY since DESC LIMIT 1
+        ) AS last ON true
+        WHERE (has.included, has.rollover) IS DISTINCT FROM (last.included, coalesce(last.rollover, 0));
+    END LOOP;
+END $$;
+
+-- `old` with the allowance that was last seen before `moment`: by a call in `old`, or by the feed's writer. If there is a
+-- change that the writer has yet to see, the present one, that of `w`, dates from then.
+CREATE OR REPLACE FUNCTION trueup.as_allowed_before(INOUT old trueup.counters, moment timestamptz, w trueup.counters)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    WITH noted AS (
+        SELECT since, included, rollover FROM trueup.past_allowances WHERE (workspace_id, quota) = (w.workspace_id, w.quota)
+    ), last_change (since) AS (
+        SELECT greatest(
+            (SELECT max(at) FROM trueup.announcements WHERE workspace_id IN (w.workspace_id, '') AND kind = 'entitlement'),
+            (SELECT max(until) FROM trueup.grants WHERE workspace_id = w.workspace_id AND until <= trueup.clock()),
+            (SELECT max(until) FROM trueup.adjustments WHERE workspace_id = w.workspace_id AND until <= trueup.clock())
+        ) WHERE trueup.known_as(w.workspace_id) <> ''
+    )
+    SELECT included, rollover INTO old.included, old.rollover FROM (
+        TABLE noted
+        UNION ALL
+        SELECT least(coalesce(old.counted_at, '-infinity'), moment - interval '1 microsecond'), old.included, old.rollover
+        UNION ALL
+        SELECT since, w.included, w.rollover FROM last_change WHERE since > ALL (SELECT since FROM noted)
+    ) AS seen
+    WHERE since < moment ORDER BY since DESC LIMIT 1;
+END $$;
+
+-- The lot that the window `old`, which ended at `ended`, leaves to `w`: none or one. An empty one is made too, for what a
+-- late `settle` may give back. A window that is taken up again and then rolls over again adds to its first lot.
+CREATE OR REPLACE FUNCTION trueup.left_by(old trueup.counters, ended timestamptz, w trueup.counters) RETURNS trueup.lots[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    name text := coalesce(old.id::text, 'idle until ' || date_part('epoch', ended));
+    lot trueup.lots;
+BEGIN
+    IF old.included IS NULL OR (old.rollover > 0) IS NOT TRUE THEN
+        RETURN '{}';
+    END IF;
+    SELECT * INTO lot FROM trueup.lots WHERE (key, source, workspace_id, quota) = (name, 'rollover', w.workspace_id, w.quota);
+    lot.workspace_id := w.workspace_id; lot.quota := w.quota; lot.source := 'rollover'; lot.key := name; lot.is_paid := false;
+    lot.amount := old.rolled + trueup.included_left(old); lot.spent := coalesce(lot.spent, 0); lot.taken_back := 0;
+    lot.reason := 'left over from an earlier window'; lot.at := ended;
+    lot.expires_at := CASE
+        WHEN ended >= w.counted_from AND w.step >= old.step THEN trueup.windows_after(w.resets_at, old.rollover - 1, w)
+        ELSE trueup.windows_after(ended, old.rollover, old)
+    END;
+    RETURN CASE WHEN lot.expires_at > w.counted_at THEN ARRAY[lot] ELSE '{}' END;
+END $$;
+
+-- The lots that are new or changed because the window `w` is new, and follows `stored`.
+CREATE OR REPLACE FUNCTION trueup.rolled_into(w trueup.counters, stored trueup.counters, s trueup.schedule)
+RETURNS trueup.lots[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    lots trueup.lots[] := '{}';
+    lot trueup.lots;
+    old trueup.counters;
+    ended timestamptz;
+    -- A window that nobody called in ended after this. Less than half a window, after a moved anchor, is not one.
+    idle_after timestamptz := greatest(
+        stored.counted_at, least(s.began, nullif(stored.resets_at, '-infinity') + w.step / 2), '-infinity'
+    );
+    most integer := greatest(w.rollover, stored.rollover, (
+        SELECT max(rollover) FROM trueup.past_allowances WHERE (workspace_id, quota) = (w.workspace_id, w.quota)
+    ));
+BEGIN
+    -- Where Stripe is ahead of us, as on a test clock, rollover still ends with its window.
+    FOR lot IN
+        SELECT * FROM trueup.lots WHERE (workspace_id, quota, sign) = (w.workspace_id, w.quota, 1)
+            AND w.counted_from > trueup.clock() AND expires_at > trueup.clock() AND expires_at <= w.counted_from
+            AND source = 'rollover'
+    LOOP
+        lot.expires_at := trueup.clock();
+        lots := lots || lot;
+    END LOOP;
+    IF most = 0 THEN
+        RETURN lots;
+    END IF;
+
+    -- The window that was last counted in, and the last of this series. One that still runs is over only if a subscription
+    -- or a trial has begun in its place.
+    FOR old IN
+        SELECT stored.* WHERE stored.id > 0 OR stored.used > 0
+        UNION ALL (
+            SELECT * FROM trueup.kept_windows
+            WHERE (workspace_id, quota, series) = (w.workspace_id, w.quota, w.series) AND stored.series IS DISTINCT FROM w.series
+            ORDER BY id DESC LIMIT 1
+        )
+    LOOP
+        IF old.series = w.series THEN
+            ended := least(old.resets_at, w.counted_from);
+            idle_after := greatest(idle_after, ended + w.step / 2);
+        ELSE
+            ended := least(old.resets_at, CASE WHEN s.began > old.counted_from THEN s.began END);
+        END IF;
+        IF ended <= w.counted_at AND old.id IS DISTINCT FROM w.carried_from THEN
+            old := trueup.as_allowed_before(old, ended, w);
+            old.overage := trueup.overage_of(old, old.included, NULL);
+            lots := lots || trueup.left_by(old, ended, w);
+        END IF;
+    END LOOP;
+
+    -- The windows since, latest first.
+    ended := w.counted_from;
+    FOR windows_ago IN 1..most LOOP
+        EXIT WHEN ended <= idle_after OR w.is_trial;
+        old := trueup.as_allowed_before(stored, ended, w);
+        old.id := NULL; old.anchor := w.anchor; old.step := w.step;
+        lots := lots || trueup.left_by(trueup.emptied(old), ended, w);
+        ended := lower(trueup.window_at(ended - interval '1 microsecond', w.anchor, w.step));
+    END LOOP;
+    RETURN lots;
+END $$;
+
+CREATE OR REPLACE FUNCTION trueup.store_rollover(lots trueup.lots[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO trueup.lots (workspace_id, quota, source, key, amount, expires_at, reason, at)
+    SELECT workspace_id, quota, source, key, amount, expires_at, reason, at FROM unnest(lots) ORDER BY at
+    ON CONFLICT ON CONSTRAINT a_key_has_one_lot DO UPDATE SET amount = excluded.amount, expires_at = excluded.expires_at;
+    UPDATE trueup.kept_windows AS w SET rolled = lot.amount FROM unnest(lots) AS lot
+    WHERE (w.workspace_id, w.quota, w.id) = (lot.workspace_id, lot.quota, substring(lot.key FROM '^[0-9]+$')::bigint);
+END $$;
+
+-- What a late `settle` gives back to the included amount of a window that has rolled over goes after the rest.
+CREATE OR REPLACE FUNCTION trueup.roll_more(INOUT w trueup.counters, units bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE trueup.lots SET amount = amount + units
+    WHERE (key, source, workspace_id, quota) = (w.id::text, 'rollover', w.workspace_id, w.quota);
+    IF FOUND THEN
+        w.rolled := w.rolled + units;
+    END IF;
+END $$;
