@@ -9,6 +9,7 @@ from tables.database import Session
 class Profile(StrEnum):
     READER = "reader"
     APPLICATION = "application"
+    CASHIER = "cashier"
     MIGRATIONS = "migrations"
     OPERATOR = "operator"
     MONITORING = "monitoring"

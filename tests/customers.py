@@ -143,6 +143,19 @@ class Customer:
     async def settle(self, key, amount, quota="calls"):
         return (await self.call("settle", quota, key, amount))[0]
 
+    async def reserve(self, amount, key, lasts=timedelta(minutes=15), member=None, quota="calls"):
+        return (await self.call("reserve", quota, amount, key, lasts, member))[0]
+
+    async def add(self, amount, key, lasts=None, quota="calls"):
+        return (await self.call("add_credits", quota, amount, key, "why", lasts and self.world.now + lasts))[0]
+
+    async def revoke(self, key, quota="calls"):
+        return (await self.call("revoke_credits", quota, key, "a refund"))[0]
+
+    async def lots(self, *columns, quota="calls"):
+        rows = await self.call("credits")
+        return [tuple(row[column] for column in columns) for row in rows if row["quota"] == quota]
+
     async def balance(self, quota="calls"):
         return (await self.call("balance", quota))[0]
 

@@ -1,4 +1,4 @@
-"""Hypothesis looks for a sequence of events that breaks an invariant. In release c9d6027 it finds one for each."""
+"""Hypothesis looks for a sequence of events that breaks an invariant. In release c9d6027 it finds three."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.customers import FOLLOW_THE_TESTS_CLOCK
 from tests.harness import _read_json
-from tests.invariants import machines
+from tests.invariants import books, machines
 
 # For a longer search, set TRUEUP_TEST_SEQUENCES.
 SEQUENCES = int(os.environ.get("TRUEUP_TEST_SEQUENCES", "25"))
@@ -45,6 +45,12 @@ async def search(stack, machine, sequences=SEQUENCES, **options):
 @each_invariant
 async def test_it_holds(stack, machine, catalogue):
     assert (await stack.apply(catalogue)).applied
+    await search(stack, machine)
+
+
+@pytest.mark.parametrize("machine", [books.TheBooksBalance, books.OrderDoesNotMatter])
+async def test_it_holds_for_credits(stack, machine):
+    assert (await stack.apply(books.CATALOGUE, force=True)).applied
     await search(stack, machine)
 
 

@@ -63,9 +63,10 @@ async def grant(db: Database, profile: str, role: str) -> None:
 
     \b
     reader       read entitlements, usage and the catalogue
-    application  that, and link, unlink, request a sync, start a trial, consume, settle and lock a limit
+    application  that, and link, unlink, request a sync, start a trial, count usage, set caps and lock a limit
+    cashier      what an application may, and add and revoke credits
     migrations   what an application may, enforce limits on tables that it owns, and suspend limits
-    operator     what an application may, and grant plans, adjust, override, extend, sync and forget
+    operator     what a cashier may, and grant plans, adjust, override, extend, sync and forget
     monitoring   read everything, write nothing
     gateway      run `trueup gateway`: take in events, and nothing else
     """

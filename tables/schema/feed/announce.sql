@@ -8,11 +8,11 @@ LANGUAGE sql RETURN pg_notify('trueup_entitlements', workspace_id);
 -- To them, and to the feed.
 CREATE OR REPLACE FUNCTION trueup.announce(workspace_id text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO trueup.announcements (workspace_id) VALUES (announce.workspace_id);
+    INSERT INTO trueup.announcements (workspace_id, at) VALUES (announce.workspace_id, trueup.clock());
     PERFORM trueup.notify(announce.workspace_id);
 END $$;
 
 -- To the feed alone, behind changes that someone may be waiting for.
 CREATE OR REPLACE FUNCTION trueup.announce_in_bulk(workspace_ids text[]) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO trueup.announcements (workspace_id, in_bulk) SELECT unnest(workspace_ids), true
+    INSERT INTO trueup.announcements (workspace_id, at, in_bulk) SELECT unnest(workspace_ids), trueup.clock(), true
 $$;

@@ -49,7 +49,7 @@ DECLARE
     k trueup.used_keys;
     ends timestamptz;
 BEGIN
-    IF (lasts > '0' AND lasts <= '24 hours') IS NOT TRUE THEN
+    IF (lasts > '0' AND lasts <= '24 hours' AND date_trunc('month', lasts) = '0') IS NOT TRUE THEN
         PERFORM trueup.refuse_argument(
             'a hold cannot last ' || coalesce(lasts::text, 'NULL'), 'Give more than nothing, and up to 24 hours.'
         );

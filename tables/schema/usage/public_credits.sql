@@ -36,9 +36,9 @@ BEGIN
         amount = excluded.amount, expires_at = excluded.expires_at, reason = excluded.reason, at = excluded.at, actor = excluded.actor
     RETURNING * INTO lot;
     w := trueup.tallied(w, lot, 0);
+    w.early_overage := w.overage;
     IF lot.revoked_at IS NULL THEN
         w := trueup.with_debts_paid(w);
-        w.early_overage := w.overage;
     END IF;
     PERFORM trueup.announce_credits(w, lot, 'added', amount), trueup.remind(w, 'credits', lot.id, ends);
     IF lot.revoked_at IS NOT NULL THEN

@@ -59,13 +59,13 @@ BEGIN
         ) WHERE trueup.known_as(w.workspace_id) <> ''
     )
     SELECT included, rollover INTO old.included, old.rollover FROM (
-        TABLE noted
+        SELECT *, false AS is_own FROM noted
         UNION ALL
-        SELECT least(coalesce(old.counted_at, '-infinity'), moment - interval '1 microsecond'), old.included, old.rollover
+        SELECT least(coalesce(old.counted_at, '-infinity'), moment - interval '1 microsecond'), old.included, old.rollover, true
         UNION ALL
-        SELECT since, w.included, w.rollover FROM last_change WHERE since > ALL (SELECT since FROM noted)
+        SELECT since, w.included, w.rollover, false FROM last_change WHERE since > ALL (SELECT since FROM noted)
     ) AS seen
-    WHERE since < moment ORDER BY since DESC LIMIT 1;
+    WHERE since < moment ORDER BY since DESC, is_own LIMIT 1;
 END $$;
 
 -- The lot that the window `old`, which ended at `ended`, leaves to `w`: none or one. An empty one is made too, for what a

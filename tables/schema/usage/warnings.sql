@@ -38,8 +38,11 @@ LANGUAGE sql RETURN trueup.announce_usage(w, 'credits', trueup.lot_news(w, lot, 
 
 -- warn_below. A counter's above_at is when a call last left it at or above that, and NULL if it left it below.
 
-CREATE OR REPLACE FUNCTION trueup.low_news(w trueup.counters) RETURNS jsonb LANGUAGE sql STABLE
-RETURN jsonb_build_object('event', 'low', 'quota', w.quota, 'available', trueup.available(w), 'threshold', w.warn_below);
+CREATE OR REPLACE FUNCTION trueup.low_news(w trueup.counters) RETURNS jsonb LANGUAGE sql STABLE SET timezone = 'UTC'
+RETURN jsonb_build_object(
+    'event', 'low', 'quota', w.quota, 'available', trueup.available(w), 'threshold', w.warn_below,
+    'last_call_at', nullif(w.above_at, 'infinity')
+);
 
 -- Whether it has fallen below, and the feed has yet to say so. The feed's writer may have seen it first, at an expiry or a
 -- downgrade.
@@ -49,8 +52,8 @@ BEGIN
         RETURN false;
     END IF;
     RETURN w.above_at = 'infinity' OR NOT EXISTS (
-        SELECT FROM trueup.feed WHERE workspace_id = w.workspace_id AND kind = 'credits' AND at > w.above_at
-            AND new @> jsonb_build_object('event', 'low', 'quota', w.quota)
+        SELECT FROM trueup.feed WHERE workspace_id = w.workspace_id AND kind = 'credits'
+            AND new @> (trueup.low_news(w) - '{available,threshold}'::text[])
     );
 END $$;
 
