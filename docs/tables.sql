@@ -13,6 +13,7 @@ CREATE TABLE trueup.config (
     freshness interval DEFAULT '72:00:00', -- NULL is never
     ignored text[] NOT NULL DEFAULT '{}', -- Prices, products and lookup keys that are in no plan on purpose
     catalogue_version integer NOT NULL DEFAULT 0, -- Rises with each catalogue that may give some subscription another plan or add-on
+    catalogues_stored integer NOT NULL DEFAULT 0,
     CONSTRAINT config_has_one_row CHECK (only_row),
     PRIMARY KEY (only_row)
 );
@@ -66,6 +67,7 @@ CREATE TABLE trueup.quotas (
     name text NOT NULL,
     resets text NOT NULL,
     warn_at integer[] NOT NULL,
+    warn_below bigint,
     PRIMARY KEY (name)
 );
 
@@ -411,6 +413,24 @@ CREATE TABLE trueup.counters (
     overage bigint, -- The part of used to bill
     overrun bigint NOT NULL DEFAULT 0, -- The part that settle recorded beyond all that was available
     carried_from bigint, -- The shorter window whose use it began with
+    from_credits bigint NOT NULL DEFAULT 0,
+    rollover integer NOT NULL DEFAULT 0,
+    rolled bigint NOT NULL DEFAULT 0,
+    movable bigint NOT NULL DEFAULT 0,
+    early_overage bigint NOT NULL DEFAULT 0,
+    is_idle boolean NOT NULL DEFAULT false,
+    overage_cap bigint,
+    above_at timestamptz,
+    warn_at integer[],
+    warn_below bigint,
+    credits bigint,
+    owed bigint,
+    next_expiry timestamptz,
+    held bigint,
+    held_credits bigint,
+    seen_at timestamptz,
+    valid_until timestamptz,
+    inputs bigint,
     PRIMARY KEY (workspace_id, quota)
 );
 CREATE INDEX counters_by_end ON trueup.counters (resets_at);
@@ -434,6 +454,24 @@ CREATE TABLE trueup.kept_windows (
     overage bigint,
     overrun bigint NOT NULL,
     carried_from bigint,
+    from_credits bigint NOT NULL DEFAULT 0,
+    rollover integer NOT NULL DEFAULT 0,
+    rolled bigint NOT NULL DEFAULT 0,
+    movable bigint NOT NULL DEFAULT 0,
+    early_overage bigint NOT NULL DEFAULT 0,
+    is_idle boolean NOT NULL DEFAULT false,
+    overage_cap bigint,
+    above_at timestamptz,
+    warn_at integer[],
+    warn_below bigint,
+    credits bigint,
+    owed bigint,
+    next_expiry timestamptz,
+    held bigint,
+    held_credits bigint,
+    seen_at timestamptz,
+    valid_until timestamptz,
+    inputs bigint,
     PRIMARY KEY (workspace_id, quota, id)
 );
 CREATE INDEX kept_windows_by_end ON trueup.kept_windows (resets_at);
@@ -452,6 +490,12 @@ CREATE TABLE trueup.used_keys (
     window_id bigint,
     included bigint,
     stop_at bigint,
+    overage_cap bigint,
+    first_used_at timestamptz,
+    member text,
+    is_reserved boolean,
+    fixed bigint,
+    parts trueup.part[],
     PRIMARY KEY (workspace_id, quota, key)
 );
 CREATE INDEX used_keys_by_end ON trueup.used_keys (expires_at);
@@ -480,7 +524,7 @@ CREATE TABLE trueup.feed (
     direction text,
     old jsonb,
     new jsonb,
-    CONSTRAINT a_change_has_a_kind CHECK (kind = ANY (ARRAY['entitlement'::text, 'quota'::text, 'forgotten'::text])),
+    CONSTRAINT a_change_has_a_kind CHECK (kind = ANY (ARRAY['entitlement'::text, 'quota'::text, 'forgotten'::text, 'credits'::text, 'window'::text])),
     PRIMARY KEY (id)
 );
 CREATE INDEX feed_by_former_customer ON trueup.feed ((old ->> 'customer_id'::text)) WHERE (old ->> 'customer_id'::text) <> COALESCE(new ->> 'customer_id'::text, ''::text);
@@ -625,3 +669,95 @@ CREATE TYPE trueup.schedule AS (
     trial_end timestamptz,
     is_paid boolean
 );
+
+-- Say here what it holds.
+CREATE TABLE trueup.draws (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    spender bigint NOT NULL,
+    is_movable boolean NOT NULL,
+    expires_at timestamptz NOT NULL,
+    is_paid boolean NOT NULL,
+    lot_id bigint NOT NULL,
+    units bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, spender, is_movable, expires_at, is_paid, lot_id)
+);
+
+-- Say here what it holds.
+CREATE TABLE trueup.holds (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    member text NOT NULL,
+    key text NOT NULL,
+    window_id bigint NOT NULL,
+    units bigint NOT NULL,
+    ends_at timestamptz NOT NULL,
+    PRIMARY KEY (workspace_id, quota, member, key)
+);
+CREATE INDEX holds_by_end ON trueup.holds (ends_at);
+
+-- Say here what it holds.
+CREATE TABLE trueup.lots (
+    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    source text NOT NULL,
+    key text NOT NULL,
+    amount bigint NOT NULL,
+    spent bigint NOT NULL DEFAULT 0,
+    taken_back bigint NOT NULL DEFAULT 0,
+    sign smallint NOT NULL DEFAULT sign((((amount - spent) - taken_back))),
+    expires_at timestamptz NOT NULL,
+    is_paid boolean NOT NULL DEFAULT false,
+    reason text NOT NULL,
+    at timestamptz NOT NULL,
+    actor text,
+    revoked_at timestamptz,
+    revoked_by text,
+    revoked_for text,
+    CONSTRAINT a_key_has_one_lot UNIQUE (key, source, workspace_id, quota),
+    PRIMARY KEY (id)
+);
+CREATE INDEX lots_in_order ON trueup.lots (workspace_id, quota, sign, expires_at, is_paid, id);
+CREATE INDEX rollover_by_end ON trueup.lots (expires_at) WHERE source = 'rollover'::text;
+
+-- Say here what it holds.
+CREATE TABLE trueup.member_caps (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    member text NOT NULL,
+    cap bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, member)
+);
+
+-- Say here what it holds.
+CREATE TABLE trueup.member_counts (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    window_id bigint NOT NULL,
+    member text NOT NULL,
+    used bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, window_id, member)
+);
+
+-- Say here what it holds.
+CREATE TABLE trueup.past_allowances (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    since timestamptz NOT NULL,
+    included bigint,
+    rollover integer NOT NULL,
+    PRIMARY KEY (workspace_id, quota, since)
+);
+
+-- Say here what it holds.
+CREATE TABLE trueup.reminders (
+    at timestamptz NOT NULL,
+    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    kind text NOT NULL,
+    subject bigint NOT NULL,
+    PRIMARY KEY (at, id)
+);
+CREATE INDEX reminders_by_workspace ON trueup.reminders (workspace_id, kind);

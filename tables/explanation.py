@@ -6,6 +6,7 @@ from typing import Any
 
 from billing.catalogue import Quota
 from billing.subscriptions import Stored
+from tables.balances import Account, Hold, Lot, Member, Revocation
 from tables.database import Session
 from tables.operators import Identity
 from tables.reports import DoublePayer, EntitlementDetails, Overview
@@ -125,6 +126,11 @@ class Explanation:
     grants: list[Grant]
     adjustments: list[Adjustment]
     usage: list[Usage]
+    balances: list[Account]
+    credits: list[Lot]
+    revocations: list[Revocation]
+    holds: list[Hold]
+    members: list[Member]
     double_payer: DoublePayer | None
     outage_since: datetime | None
     extension_reason: str | None
@@ -159,6 +165,11 @@ async def explain(db: Session, who: Identity) -> Explanation:
         grants=await db.rows(Grant, "grants", workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
         usage=await db.rows(Usage, "trueup.usage", workspace) if workspace else [],
+        balances=await db.rows(Account, "accounts", workspace) if workspace else [],
+        credits=await db.rows(Lot, "lots", workspace) if workspace else [],
+        revocations=await db.rows(Revocation, "revocations", workspace),
+        holds=await db.rows(Hold, "open_holds", workspace),
+        members=await db.rows(Member, "members", workspace) if workspace else [],
         double_payer=next(iter(await db.rows(DoublePayer, "double_payers", workspace or "")), None),
         outage_since=overview.outage_since,
         extension_reason=overview.extension_reason,

@@ -60,9 +60,9 @@ SELECT * FROM trueup.grants WHERE workspace_id = $1 ORDER BY at, plan, layer;
 SELECT * FROM trueup.adjustments WHERE workspace_id = $1 ORDER BY name, layer;
 
 -- name: workspace_details
-SELECT subscriptions, request_id, plan, seats, due_at, cause, lease_until, failures, failures >= trueup.stuck_after() AS stuck,
-       failed_at, error_kind, error, error_request_id
-FROM trueup.workspaces WHERE workspace_id = $1;
+SELECT subscriptions, request_id, plan, seats, due_at, cause, lease_until, coalesce(failures, 0) AS failures,
+       (failures >= trueup.stuck_after()) IS TRUE AS stuck, failed_at, error_kind, error, error_request_id
+FROM (SELECT) AS always LEFT JOIN trueup.workspaces ON workspace_id = $1;
 
 -- name: recent_events
 SELECT event_id, received_at, type, source FROM trueup.events WHERE customer_id = $1

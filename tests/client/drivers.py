@@ -9,6 +9,7 @@ import dataclasses
 import json
 import re
 from datetime import datetime
+from functools import partial
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -59,7 +60,7 @@ class NodeClient(Client):
     async def run(self, *calls, transaction=None):
         job = {"driver": self.driver, "url": self.url, "calls": calls, "transaction": transaction}
         job |= {"base": self.stack.stripe.url, "key": self.stack.stripe.api_key}
-        async with self.stack.http.post(self.bridge, json=job) as response:
+        async with self.stack.http.post(self.bridge, data=json.dumps(job, default=datetime.isoformat)) as response:
             answer = json.loads(await response.text(), object_hook=_as_python)
         if "error" in answer:
             raise RefusedError(**answer["error"])
@@ -88,6 +89,15 @@ class PythonClient(Client):
             raise RefusedError("22023" if self.module.cursor_is_lost(error) else "other", str(error), {}) from error
         return list(map(_plain, results))
 
+    def _slow_work(self, script, hold):
+        """Sets a cost or fails, as the script says. Returns what another connection sees held meanwhile."""
+        with psycopg.connect(self.url) as other:
+            held = self.module.Trueup(other).balance("w", "api_calls").held
+        hold.cost = script.get("cost")
+        if script.get("fails"):
+            raise OSError("The model is down")
+        return held
+
     def _stripe(self, http):
         sandbox = self.stack.stripe
         return stripe.StripeClient(sandbox.api_key, base_addresses={"api": sandbox.url}, http_client=http)
@@ -99,6 +109,8 @@ class PythonClient(Client):
                 if name == "insert":
                     with self.module.typed_errors():
                         execute(INSERT.format(*args))
+                elif name == "with_hold":
+                    args = (*args[:3], partial(self._slow_work, args[3]))
                 results.append(None if name == "insert" else getattr(client, name)(*args, **named))
             if ending == "rollback":
                 raise RollBackError
@@ -114,6 +126,8 @@ class PythonClient(Client):
                 if name == "insert":
                     with self.module.typed_errors():
                         await execute(INSERT.format(*args))
+                elif name == "with_hold":
+                    args = (*args[:3], partial(asyncio.to_thread, self._slow_work, args[3]))
                 results.append(None if name == "insert" else await getattr(client, name)(*args, **named))
             if ending == "rollback":
                 raise RollBackError

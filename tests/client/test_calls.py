@@ -81,3 +81,58 @@ async def test_refusals_are_typed_and_calls_share_the_callers_transaction(stack,
     reused = await refusal(client.consume("w", "api_calls", amount=5, key="job"))
     assert (reused.kind, reused.fields) == ("KeyConflict", {"resource": "api_calls", "counted": 300, "attempted": 5})
     assert (await refusal(client.request_sync("w"))).kind == "other"
+
+
+@pytest.mark.parametrize("profile", ["cashier"])
+async def test_credits_holds_and_caps(stack, client):
+    await stack.store("w", PAYING)
+    expiry = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=1)
+    added, revoked, capped, cap, held, _, lots, members = await client.run(
+        call("add_credits", "w", "api_calls", amount=500, key=ODD, reason=ODD, expires_at=expiry),
+        call("revoke_credits", "w", "api_calls", key="never added", reason="a refund"),
+        call("cap_overage", "w", "api_calls", 7),
+        call("cap_member", "w", "api_calls", ODD, 100),
+        call("reserve", "w", "api_calls", amount=60, key="job", member=ODD),
+        call("consume", "w", "api_calls", amount=5, member=ODD),
+        call("credits", "w"),
+        call("member_usage", "w", "api_calls"),
+        transaction="commit",
+    )
+    assert (added["credits"], added["next_expiry"], revoked["repeated"]) == (500, expiry, False)
+    assert (capped["available"], cap["cap"], held["held"]) == (50_507, 100, 60)
+    assert [(lot["key"], lot["remaining"], lot["expires_at"]) for lot in lots] == [(ODD, 495, expiry)]
+    assert members == [{"member": ODD, "used": 5, "held": 60, "cap": 100}]
+    assert (
+        timedelta(minutes=14)
+        < await stack.sql.fetchval("SELECT ends_at - now() FROM trueup.holds")
+        < timedelta(hours=1)
+    )
+    full = await refusal(client.consume("w", "api_calls", amount=36, member=ODD))
+    assert (full.fields["bound"], full.fields["member"], full.fields["available"]) == ("member_cap", ODD, 35)
+
+    await stack.sql.execute("""
+        SELECT trueup.settle('w', 'api_calls', 'job', 60000);
+        UPDATE trueup.counters SET resets_at = now();
+        UPDATE trueup.reminders SET at = now() WHERE kind = 'window';
+    """)
+    await feed.write(stack.db)
+    told = {row["kind"]: row["new"] for row in await client.changes(None)}
+    assert [told["credits"][name] for name in ("event", "units", "expires_at")] == ["added", 500, expiry]
+    assert (told["window"]["overage"], told["window"]["ends_at"] < expiry, told["window"]["window_id"]) == (7, True, 1)
+
+
+async def test_the_helper_holds_during_the_work_and_settles_however_that_ends(client):
+    async def run(key, **script):
+        try:
+            result = await client.with_hold("w", "api_calls", 300, script, key=key)
+        except RefusedError as error:
+            result = str(error)
+        balance = await client.balance("w", "api_calls")
+        return result, balance["used"], balance["held"]
+
+    assert await run("a", cost=41.2) == (300, 42, 0)
+    assert await run("b") == (300, 342, 0)
+    assert await run("c", fails=True) == ("The model is down", 342, 0)
+    assert await run("c", cost=400, fails=True) == ("The model is down", 742, 0)
+    assert await run("a", fails=True) == ("The model is down", 742, 0), "a repeat that fails refunds nothing"
+    assert await run("d") == ("the free plan allows 1000 api_calls", 742, 0)

@@ -24,6 +24,7 @@ async def use(db: object) -> datetime | None:
     Trueup(db).has_feature("w", "retention_days")  # type: ignore[arg-type]
     await AsyncTrueup(db).consume("w", "projects")  # type: ignore[arg-type]
     await AsyncTrueup(db).checkout("w", plan="pack", return_url="")  # type: ignore[arg-type]
+    regions = Trueup(db).with_hold("w", "api_calls", 5, lambda hold: regions, key="job")
     return has.period_end
 """
 
@@ -54,11 +55,12 @@ def test_python(tmp_path):
 
 
 @pytest.mark.parametrize("language", ["typescript", "python"])
-async def test_it_calls_all_that_the_application_may(stack, language):
-    role, _ = await stack.role("application")
+async def test_it_calls_all_that_the_application_and_a_cashier_may(stack, language):
+    role, _ = await stack.role("cashier")
     allowed = """
         SELECT proname FROM pg_proc
         WHERE pronamespace = 'trueup'::regnamespace AND has_function_privilege($1, oid, 'EXECUTE')
+            AND proname <> 'identify'
     """
     text = (await stack.cli("client", "--language", language)).out
     assert {name for (name,) in await stack.sql.fetch(allowed, role)} == set(re.findall(r"trueup\.(\w+)\(", text))

@@ -20,6 +20,11 @@ FILL = """
            trueup.adjust('{w}', '{{"members": 9}}', 'for {w}@example.com'),
            trueup.set_override('{w}', 'max', NULL, 'for {w}@example.com', NULL), trueup.request_sync('{w}'),
            trueup.sync_by_hand(ARRAY['{w}'], true);
+    SELECT trueup.add_credits('{w}', 'ever', 9, 'key', 'for {w}@example.com', now() + interval '1 day'),
+           trueup.add_credits('{w}', 'calls', 9, 'key', 'why', now() + interval '1 minute'),
+           trueup.consume('{w}', 'calls', member => '{w}@example.com'), trueup.reserve('{w}', 'ever', 1, 'held'),
+           trueup.cap_member('{w}', 'ever', '{w}@example.com', 5);
+    INSERT INTO trueup.past_allowances VALUES ('{w}', 'calls', now(), 5, 1);
     INSERT INTO trueup.kept_windows SELECT * FROM trueup.counters WHERE workspace_id = '{w}';
     INSERT INTO trueup.unconfirmed VALUES ('{w}', now());
     INSERT INTO trueup.lookups VALUES ('sub_{w}', 'evt_1');

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from runtime.errors import TrueupError
-from trueup.cli import adopt, changes, doctor, explain, install, local, plans, policy, services, status, sync
+from trueup.cli import adopt, cashier, changes, doctor, explain, install, local, plans, policy, services, status, sync
 from trueup.cli.common import FAILED, print_json, printable, wants_json
 
 
@@ -41,7 +41,7 @@ def cli() -> None:
     """
 
 
-for _module in (local, install, plans, services, status, explain, changes, sync, doctor, policy, adopt):
+for _module in (local, install, plans, services, status, explain, changes, sync, doctor, policy, cashier, adopt):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

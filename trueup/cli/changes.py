@@ -46,6 +46,14 @@ def _describe(change: Change) -> str:
         return "forgotten"
     if change.kind == "quota":
         return f"quota {new['name']} reached {new['threshold']}%: {new['used']:,} of {new['included']:,}"
+    if change.kind == "window":
+        return (
+            f"window of {new['quota']} closed at {new['ends_at']}: {new['overage']:,} overage, of {new['used']:,} used"
+        )
+    if change.kind == "credits" and new["event"] == "low":
+        return f"{new['quota']} fell below {new['threshold']:,}: {new['available']:,} available"
+    if change.kind == "credits":
+        return f"{new['units']:,} credits for {new['quota']} {new['event'].replace('_', ' ')}: {new['key']}"
     if old is None:
         return f"first seen on {new['effective_plan']} ({new['reason']})"
     plan = new["effective_plan"]

@@ -11,17 +11,20 @@ from billing.subscriptions import Stored
 from runtime.errors import ERROR_ADVICE
 from tables.database import Database
 from tables.explanation import Details, Explanation, Standing
+from trueup.cli.cashier import print_lots
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
+    SHOWN,
     heading,
     json_option,
     print_json,
     print_table,
     say,
+    say_rest,
     with_database,
     workspace_id,
 )
-from trueup.diagnosis import reasons
+from trueup.diagnosis import balances, reasons
 from trueup.diagnosis.times import moment, stamp
 from trueup.diagnosis.workspace import Compared, Diagnosis, Read, Unread, diagnose
 
@@ -32,7 +35,9 @@ from trueup.diagnosis.workspace import Compared, Diagnosis, Read, Unread, diagno
 @json_option
 @with_database
 async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
-    """Say why a workspace has its plan and each value. ID is a workspace's, a customer's or a subscription's.
+    """Say why a workspace has its plan, each value and each balance.
+
+    ID is a workspace's, a customer's or a subscription's.
 
     Exits with 3 if the plan has lapsed, the workspace is stuck, its price is unknown, the customer has no workspace,
     or --live finds a difference.
@@ -63,11 +68,13 @@ def _print(report: Diagnosis) -> None:
         for title, rows in (
             ("Values", list(_value_rows(report.values))),
             ("Usage", _usage(report)),
+            ("Balances", list(_balance_rows(report))),
             ("Grants, trials and adjustments", _acts(report)),
         ):
             if rows:
                 heading(title)
                 print_table(rows)
+        _print_credits(report)
         if details.subscriptions is not None:
             _print_subscriptions(f"What Stripe last said (request {details.request_id})", details.subscriptions)
     if report.live:
@@ -95,6 +102,26 @@ def _usage(report: Explanation) -> list[tuple[str, ...]]:
         for u in report.usage
         if u.used is not None
     ]
+
+
+def _balance_rows(report: Explanation) -> Iterator[tuple[str, str]]:
+    for account in report.balances:
+        yield from ((account.name * (not place), line) for place, line in enumerate(balances.sums(account)))
+
+
+def _print_credits(report: Explanation) -> None:
+    if report.credits:
+        heading("Credits")
+        print_lots(report.credits)
+    for title, rows in (
+        ("Revoked credits", report.revocations),
+        ("Open holds", report.holds),
+        ("Members", report.members),
+    ):
+        if rows:
+            heading(title)
+            print_table(map(astuple, rows[:SHOWN]), list(vars(rows[0])))
+            say_rest(len(rows))
 
 
 def _acts(report: Explanation) -> list[tuple[str, str]]:

@@ -2,16 +2,17 @@
 
 import asyncio
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import click
 
-from billing.catalogue import describe, parse_duration
+from billing.catalogue import describe
 from billing.catalogue_file import parse_value
 from runtime.errors import TrueupError
 from tables import installation, operators, reports
 from tables.database import Database
 from tables.reports import Entitlement, EntitlementDetails
+from trueup.cli.arguments import WHEN, When, end_of, id_argument, read_reason, read_when, reason_option, workspace_of
 from trueup.cli.common import (
     confirm,
     current_database,
@@ -20,33 +21,12 @@ from trueup.cli.common import (
     say,
     tell,
     with_database,
-    workspace_id,
     yes_option,
 )
-from trueup.diagnosis.times import ending, moment
+from trueup.diagnosis.times import moment
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
 _LONGEST_EXTENSION = timedelta(days=30)
-_WHEN = "A duration such as 12h or 30d, or a time such as 2027-01-31T18:00Z (UTC if it has no zone)."
-
-When = timedelta | datetime | None
-
-
-def _when(text: str) -> When:
-    try:
-        when = parse_duration(text) or datetime.fromisoformat(text)
-        if isinstance(when, timedelta):
-            datetime.now(UTC) + when  # Raises if it is past the calendar's end.
-            return when
-        return when.replace(tzinfo=when.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f"{text!r} is not understood. {_WHEN}") from None
-
-
-def _reason(text: str) -> str:
-    if not text.strip() or len(text) > 500 or not text.isprintable():
-        raise click.BadParameter("give one line of 1 to 500 characters")
-    return text.strip()
 
 
 def _replacement(text: str) -> tuple[str, object]:
@@ -56,28 +36,8 @@ def _replacement(text: str) -> tuple[str, object]:
     return name, parse_value(value)
 
 
-_id_argument = click.argument("any_id", metavar="ID", type=workspace_id)
-_reason_option = click.option("--reason", type=_reason, metavar="TEXT", required=True, help="Why; kept in the history.")
-_until_option = click.option("--until", type=_when, metavar="WHEN", help=f"When it ends by itself. {_WHEN}")
+_until_option = click.option("--until", type=read_when, metavar="WHEN", help=f"When it ends by itself. {WHEN}")
 _seats_option = click.option("--seats", type=click.IntRange(0, 10**9), help="For a plan whose limits follow seats.")
-
-
-async def _end(db: Database, when: When) -> tuple[datetime | None, str]:
-    """The time, and how to say it."""
-    now = await installation.now(db)
-    end = now + when if isinstance(when, timedelta) else when
-    return end, ending(end, now)
-
-
-async def _workspace(db: Database, any_id: str) -> str:
-    """An id that trueup does not know is taken for a new workspace's, unless it is plainly Stripe's."""
-    who = await operators.identify(db, any_id)
-    if who.workspace_id is None and (who.customer_id or any_id.startswith(("cus_", "sub_", "acct_"))):
-        raise TrueupError(
-            f"{any_id} is an id of Stripe's, and no workspace is linked to it. Give the workspace's own id, or link "
-            "the customer first."
-        )
-    return who.workspace_id or any_id
 
 
 def _report(row: EntitlementDetails, as_json: bool, done: str, *, gave: bool = False) -> None:
@@ -95,9 +55,9 @@ def _doubt_unlinked(customer_id: str | None) -> None:
 
 
 @click.command("grant-plan")
-@_id_argument
+@id_argument
 @click.argument("plan")
-@_reason_option
+@reason_option
 @_until_option
 @_seats_option
 @json_option
@@ -109,29 +69,29 @@ async def grant_plan(
 
     ID is a workspace's, a customer's or a subscription's. A repeat for the same plan replaces the grant.
     """
-    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
+    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
     await operators.grant_plan(db, workspace, plan, reason, end, seats)
     row = await reports.entitlement_details(db, workspace)
     _report(row, as_json, f"{workspace} has a grant of {plan} {words}.", gave=True)
 
 
 @click.command("revoke-plan")
-@_id_argument
+@id_argument
 @click.argument("plan")
 @json_option
 @with_database
 async def revoke_plan(db: Database, any_id: str, plan: str, as_json: bool) -> None:
     """Take back a workspace's grant of PLAN."""
-    workspace = await _workspace(db, any_id)
+    workspace = await workspace_of(db, any_id)
     if not await operators.revoke_plan(db, workspace, plan):
         raise TrueupError(f"{workspace} has no grant of {plan}. `trueup explain` lists those that it has.")
     _report(await reports.entitlement_details(db, workspace), as_json, f"{workspace} no longer has a grant of {plan}.")
 
 
 @click.command()
-@_id_argument
+@id_argument
 @click.argument("replacements", metavar="NAME=VALUE...", nargs=-1, required=True, type=_replacement)
-@_reason_option
+@reason_option
 @_until_option
 @click.option("--only-on", metavar="PLAN", help="Only while it is on this plan.")
 @json_option
@@ -149,7 +109,7 @@ async def adjust(
 
     Write each value as the catalogue would: members=400 sso=true projects=unlimited 'regions=["us", "eu"]'
     """
-    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
+    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
     await operators.adjust(db, workspace, dict(replacements), reason, end, only_on)
     values = ", ".join(f"{name} {describe(value)}" for name, value in dict(replacements).items())
     done = f"{workspace} has {values}{f' while on {only_on},' if only_on else ''} {words}."
@@ -157,13 +117,13 @@ async def adjust(
 
 
 @click.command()
-@_id_argument
+@id_argument
 @click.argument("name", required=False)
 @json_option
 @with_database
 async def unadjust(db: Database, any_id: str, name: str | None, as_json: bool) -> None:
     """Remove a workspace's adjustment of NAME, or all of them."""
-    workspace = await _workspace(db, any_id)
+    workspace = await workspace_of(db, any_id)
     if not (removed := await operators.unadjust(db, workspace, name)):
         raise TrueupError(f"{workspace} has no adjustment{f' of {name}' if name else ''}. See `trueup explain`.")
     _report(
@@ -172,9 +132,9 @@ async def unadjust(db: Database, any_id: str, name: str | None, as_json: bool) -
 
 
 @click.command()
-@_id_argument
+@id_argument
 @click.argument("plan", required=False)
-@click.option("--reason", type=_reason, metavar="TEXT", help="Why; kept in the history.")
+@click.option("--reason", type=read_reason, metavar="TEXT", help="Why; kept in the history.")
 @_until_option
 @_seats_option
 @click.option("--clear", is_flag=True, help="End the override, and follow Stripe again.")
@@ -196,7 +156,7 @@ async def override(
     """
     if (plan or until or seats is not None) if clear else not (plan and reason):
         raise click.UsageError("Give a PLAN and --reason, or --clear with no plan, end or seats.")
-    workspace, (end, words) = await _workspace(db, any_id), await _end(db, until)
+    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
     await operators.set_override(db, workspace, plan, seats, reason, end)
     row = await reports.entitlement(db, workspace)
     if as_json:
@@ -209,8 +169,8 @@ async def override(
 
 
 @click.command()
-@click.option("--until", type=_when, metavar="WHEN", help=f"At most 30 days ahead. {_WHEN}")
-@click.option("--reason", type=_reason, metavar="TEXT", help="Why; kept in trueup.extensions.")
+@click.option("--until", type=read_when, metavar="WHEN", help=f"At most 30 days ahead. {WHEN}")
+@click.option("--reason", type=read_reason, metavar="TEXT", help="Why; kept in trueup.extensions.")
 @click.option("--clear", is_flag=True, help="End the extension now.")
 @json_option
 @with_database
@@ -221,7 +181,7 @@ async def extend(db: Database, until: When, reason: str | None, clear: bool, as_
     """
     if until if clear else not (until and reason):
         raise click.UsageError("Give --until and --reason, or --clear.")
-    (end, _), now = await _end(db, until), await installation.now(db)
+    (end, _), now = await end_of(db, until), await installation.now(db)
     if end and not now < end <= now + _LONGEST_EXTENSION:
         raise TrueupError(f"The end, {moment(end, now)}, must be within the next 30 days. Change --until.")
     count = await operators.extend(db, end, reason or "ended by hand")
@@ -234,7 +194,7 @@ async def extend(db: Database, until: When, reason: str | None, clear: bool, as_
 
 
 @click.command("forget-workspace")
-@_id_argument
+@id_argument
 @yes_option
 @json_option
 def forget_workspace(any_id: str, yes: bool, as_json: bool) -> None:
@@ -245,7 +205,7 @@ def forget_workspace(any_id: str, yes: bool, as_json: bool) -> None:
 
     async def look() -> Entitlement:
         async with current_database() as db:
-            return await reports.entitlement(db, await _workspace(db, any_id))
+            return await reports.entitlement(db, await workspace_of(db, any_id))
 
     async def erase() -> bool:
         async with current_database() as db:

@@ -8,11 +8,12 @@ import contextlib
 import dataclasses
 import importlib
 import json
+import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NoReturn, TypeAlias, TypedDict, TypeVar  # noqa: F401
 from uuid import UUID
 
@@ -102,8 +103,40 @@ class Balance:
 
 
 @dataclass(frozen=True)
-class Settled(Balance):
-    repeated: bool
+class Receipt(Balance):
+    repeated: bool  # The same call had been made before, so this one changed nothing.
+
+
+@dataclass
+class Hold:
+    """What `with_hold` gives the work. Set `cost` as soon as any of it is known."""
+
+    balance: Receipt
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Lot:
+    quota: Quota
+    key: str | None  # None for rollover.
+    source: str
+    amount: int
+    spent: int
+    taken_back: int
+    remaining: int
+    expires_at: datetime | None
+    payment: str | None
+    reason: str
+    at: datetime
+    actor: str | None
+
+
+@dataclass(frozen=True)
+class MemberUsage:
+    member: str
+    used: int
+    held: int
+    cap: int | None
 
 
 @dataclass(frozen=True)
@@ -117,6 +150,24 @@ class UsageWindow:
     overage: int
     reported: int
     closed: bool
+
+
+@dataclass(frozen=True)
+class ClosedWindow(UsageWindow):
+    window_id: int
+
+
+@dataclass(frozen=True)
+class CreditsNews:
+    event: Literal["added", "taken_back", "restored", "expired", "low"]
+    quota: Quota
+    available: int | None
+    threshold: int | None = None  # For "low". The rest are for the others.
+    units: int | None = None
+    key: str | None = None
+    source: str | None = None
+    reason: str | None = None
+    expires_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -142,9 +193,22 @@ class QuotaChange(Change):
     new: QuotaWarning
 
 
+@dataclass(frozen=True)
+class CreditsChange(Change):
+    new: CreditsNews
+
+
+@dataclass(frozen=True)
+class WindowChange(Change):
+    old: ClosedWindow | None  # As it was last told.
+    new: ClosedWindow
+
+
 _KINDS: dict[str, tuple[type[Change], type[Any]]] = {
     "entitlement": (EntitlementChange, Standing),
     "quota": (QuotaChange, QuotaWarning),
+    "credits": (CreditsChange, CreditsNews),
+    "window": (WindowChange, ClosedWindow),
 }
 
 
@@ -159,14 +223,15 @@ class LimitReached(Exception):  # noqa: N818
     plan: Plan
     reason: Reason  # If it is "stale", the customer may well have paid. Show a notice, and no offer to upgrade.
     attempted: int  # The count, had the write been allowed.
-    # These three are a quota's.
+    # The rest are a quota's.
     resets_at: datetime | None = None
     available: int | None = None
-    bound: str | None = None
+    bound: Literal["plan", "overage_cap", "member_cap"] | None = None
+    member: str | None = None
 
 
 class KeyConflict(Exception):  # noqa: N818
-    """SQLSTATE TU002: a key was used again with another amount."""
+    """SQLSTATE TU002: a key was used again with other arguments."""
 
     resource: Quota
     counted: int
@@ -240,7 +305,7 @@ def _with_times(row: Mapping[str, Any]) -> dict[str, Any]:
 def _built(kind: type[_T], row: Mapping[str, Any]) -> _T:
     values, has_fields = _with_times(row), kind
     assert dataclasses.is_dataclass(has_fields)
-    return kind(**{field.name: values[field.name] for field in dataclasses.fields(has_fields)})
+    return kind(**{field.name: values.get(field.name) for field in dataclasses.fields(has_fields)})
 
 
 def _change(row: Mapping[str, Any]) -> Change:
@@ -285,6 +350,7 @@ def _is_in_a_block(db: Any) -> bool:
     return bool(getattr(db, "in_atomic_block", None) or getattr(db, "_trans_context_manager", None))
 
 
+_HOLD_LASTS = timedelta(minutes=15)
 _sleep, _sleep_async = time.sleep, asyncio.sleep
 
 
@@ -322,7 +388,7 @@ class AsyncTrueup:
 
     async def entitlement(self, workspace: WorkspaceId) -> Entitlement:
         """A workspace that trueup has never heard of is on the first plan."""
-        return (await self._rows(Entitlement, "trueup.entitlement_details($1)", workspace))[0]
+        return await self._row(Entitlement, "trueup.entitlement_details($1)", workspace)
 
     async def has_feature(self, workspace: WorkspaceId, feature: BooleanFeature) -> bool:
         return bool(await self._value("trueup.has_feature($1, $2)", workspace, feature))
@@ -332,11 +398,18 @@ class AsyncTrueup:
         return await self._rows(Usage, "trueup.usage($1)", workspace)
 
     async def balance(self, workspace: WorkspaceId, quota: Quota) -> Balance:
-        return (await self._rows(Balance, "trueup.balance($1, $2)", workspace, quota))[0]
+        return await self._row(Balance, "trueup.balance($1, $2)", workspace, quota)
 
     async def usage_windows(self, workspace: WorkspaceId) -> list[UsageWindow]:
         """A row for each window that had use, also those that are over."""
         return await self._rows(UsageWindow, "trueup.usage_windows($1)", workspace)
+
+    async def credits(self, workspace: WorkspaceId) -> list[Lot]:
+        """A row for each lot, also those that are spent or have expired."""
+        return await self._rows(Lot, "trueup.credits($1)", workspace)
+
+    async def member_usage(self, workspace: WorkspaceId, quota: Quota) -> list[MemberUsage]:
+        return await self._rows(MemberUsage, "trueup.member_usage($1, $2)", workspace, quota)
 
     async def catalogue(self) -> dict[str, Any]:
         if not (found := await self._value("trueup.catalogue()")):
@@ -345,18 +418,114 @@ class AsyncTrueup:
 
     # Counting
 
-    async def consume(self, workspace: WorkspaceId, quota: Quota, amount: int = 1, *, key: str | None = None) -> Usage:
+    async def consume(
+        self,
+        workspace: WorkspaceId,
+        quota: Quota,
+        amount: int = 1,
+        *,
+        key: str | None = None,
+        member: str | None = None,
+    ) -> Usage:
         """Raises LimitReached. Call it last in the transaction that does the work. With a key, a repeat is free."""
-        return (await self._rows(Usage, "trueup.consume($1, $2, $3::bigint, $4)", workspace, quota, amount, key))[0]
+        return await self._row(
+            Usage, "trueup.consume($1, $2, $3::bigint, $4, $5)", workspace, quota, amount, key, member
+        )
 
-    async def settle(self, workspace: WorkspaceId, quota: Quota, key: str, amount: int) -> Settled:
-        """Makes the key count exactly this amount. It never refuses for lack, and 0 gives all back."""
-        return (await self._rows(Settled, "trueup.settle($1, $2, $3, $4::bigint)", workspace, quota, key, amount))[0]
+    async def reserve(
+        self,
+        workspace: WorkspaceId,
+        quota: Quota,
+        amount: int,
+        *,
+        key: str,
+        lasts: timedelta = _HOLD_LASTS,
+        member: str | None = None,
+    ) -> Receipt:
+        """Holds this much until `settle`, or raises LimitReached. Commit before the work starts."""
+        call, seconds = "trueup.reserve($1, $2, $3::bigint, $4, $5::interval, $6)", f"{lasts.total_seconds():f} seconds"
+        return await self._row(Receipt, call, workspace, quota, amount, key, seconds, member)
+
+    async def settle(
+        self, workspace: WorkspaceId, quota: Quota, key: str, amount: int, *, member: str | None = None
+    ) -> Receipt:
+        """Makes the key count exactly this amount, and ends its hold. It never refuses for lack; 0 gives all back."""
+        return await self._row(
+            Receipt, "trueup.settle($1, $2, $3, $4::bigint, $5)", workspace, quota, key, amount, member
+        )
+
+    async def with_hold(
+        self,
+        workspace: WorkspaceId,
+        quota: Quota,
+        amount: int,
+        work: Callable[[Hold], Awaitable[_T]],
+        *,
+        key: str,
+        lasts: timedelta = _HOLD_LASTS,
+        member: str | None = None,
+    ) -> _T:
+        """Reserves, runs `work`, and settles for the `cost` that it has set, rounded up, also if it raises.
+
+        With no cost set, work that returns costs `amount`, and work that raises costs nothing. Call it outside an
+        atomic block: it commits before the work and after it, and rolls back what failed work left open.
+        """
+        hold = Hold(await self.reserve(workspace, quota, amount, key=key, lasts=lasts, member=member))
+
+        async def finish(otherwise: int) -> None:
+            cost = otherwise if hold.cost is None else math.ceil(hold.cost)
+            await self.settle(workspace, quota, key, cost, member=member)
+            await self._end("commit")
+
+        await self._end("commit")
+        try:
+            result = await work(hold)
+        except BaseException as error:
+            try:
+                await self._end("rollback")
+                # A repeat that fails must not refund an earlier run, or end the hold of one that is still going.
+                if hold.cost is not None or not hold.balance.repeated:
+                    await finish(0)
+            except Exception as unsettled:
+                error.add_note(f"Its hold was not settled: {unsettled}")
+            raise
+        await finish(amount)
+        return result
+
+    async def cap_overage(self, workspace: WorkspaceId, quota: Quota, units: int | None) -> Balance:
+        """The customer's own bound on the overage of each window. None removes it."""
+        return await self._row(Balance, "trueup.cap_overage($1, $2, $3::bigint)", workspace, quota, units)
+
+    async def cap_member(self, workspace: WorkspaceId, quota: Quota, member: str, units: int | None) -> MemberUsage:
+        """Bounds what one member uses and holds in each window. None removes it."""
+        return await self._row(
+            MemberUsage, "trueup.cap_member($1, $2, $3, $4::bigint)", workspace, quota, member, units
+        )
 
     async def lock_limit(self, workspace: WorkspaceId, resource: Limit) -> int | None:
         """For what you count yourself. Locks the resource until the transaction ends. None is unlimited."""
         limit: int | None = await self._value("trueup.lock_limit($1, $2)", workspace, resource)
         return limit
+
+    # Credits. These two need the cashier profile.
+
+    async def add_credits(
+        self,
+        workspace: WorkspaceId,
+        quota: Quota,
+        amount: int,
+        *,
+        key: str,
+        reason: str,
+        expires_at: datetime | None = None,
+    ) -> Receipt:
+        """Once for each key, for ever. A repeat with other arguments raises KeyConflict."""
+        call = "trueup.add_credits($1, $2, $3::bigint, $4, $5, $6::timestamptz)"
+        return await self._row(Receipt, call, workspace, quota, amount, key, reason, expires_at)
+
+    async def revoke_credits(self, workspace: WorkspaceId, quota: Quota, *, key: str, reason: str) -> Receipt:
+        """Takes that key's credits back, also if they have yet to be added. What was spent becomes debt."""
+        return await self._row(Receipt, "trueup.revoke_credits($1, $2, $3, $4)", workspace, quota, key, reason)
 
     # Trials, links and syncs
 
@@ -430,7 +599,7 @@ class AsyncTrueup:
         params |= {"cancel_url": cancel_url or return_url, **(session or {}), "customer": payer}
         key = await self._value("trueup.checkout_key($1, $2)", workspace, json.dumps(params))
         ours = {"trueup_sells": f"addon {addon}" if addon else "plan", "trueup_key": key}
-        await self._commit()
+        await self._end("commit")
 
         # Only one page that sells this stays open, or two tabs could both be paid. If the other is paid at this very
         # moment, Stripe refuses to expire it, and its subscription is found below.
@@ -469,7 +638,7 @@ class AsyncTrueup:
         """
         asking = "FROM trueup.entitlement($1) WHERE customer_id IS NOT NULL"
         asked = await self._select("jsonb_build_array(trueup.request_sync($1), now())", asking, workspace)
-        await self._commit()
+        await self._end("commit")
         if asked and asked[0][1] == await self._value("now()"):
             raise RuntimeError("after_checkout cannot run in a transaction, because trueup would not see its request.")
         synced = not asked or await self.wait_for_sync(workspace, asked[0][0], timeout)
@@ -537,10 +706,10 @@ class AsyncTrueup:
                     raise
         return await create(params, {"max_network_retries": 0})
 
-    async def _commit(self) -> None:
-        if hasattr(self._db, "commit") and not _is_in_a_block(self._db):
+    async def _end(self, how: Literal["commit", "rollback"]) -> None:
+        if hasattr(self._db, how) and not _is_in_a_block(self._db):
             try:
-                await self._db.commit()
+                await getattr(self._db, how)()
             except Exception as error:
                 if "within a Transaction context" not in str(error):  # psycopg's way to say the same.
                     raise
@@ -558,3 +727,6 @@ class AsyncTrueup:
 
     async def _rows(self, kind: type[_T], source: str, *arguments: object) -> list[_T]:
         return [_built(kind, row) for row in await self._select("r", f"FROM {source} AS r", *arguments)]
+
+    async def _row(self, kind: type[_T], source: str, *arguments: object) -> _T:
+        return (await self._rows(kind, source, *arguments))[0]

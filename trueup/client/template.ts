@@ -72,6 +72,40 @@ export interface Balance {
   nextExpiry: Date | null;
 }
 
+export interface Receipt extends Balance {
+  /** The same call had been made before, so this one changed nothing. */
+  repeated: boolean;
+}
+
+/** What `withHold` gives the work. Set `cost` as soon as any of it is known. */
+export interface Hold {
+  readonly balance: Receipt;
+  cost?: number;
+}
+
+export interface Lot {
+  quota: Quota;
+  /** Null for rollover. */
+  key: string | null;
+  source: string;
+  amount: number;
+  spent: number;
+  takenBack: number;
+  remaining: number;
+  expiresAt: Date | null;
+  payment: string | null;
+  reason: string;
+  at: Date;
+  actor: string | null;
+}
+
+export interface MemberUsage {
+  member: string;
+  used: number;
+  held: number;
+  cap: number | null;
+}
+
 export interface UsageWindow {
   quota: Quota;
   startsAt: Date | null;
@@ -84,6 +118,13 @@ export interface UsageWindow {
   closed: boolean;
 }
 
+export type ClosedWindow = UsageWindow & { windowId: number };
+
+export type CreditsNews = { quota: Quota; available: number | null } & (
+  | ({ event: "added" | "taken_back" | "restored" | "expired"; units: number } & Pick<Lot, "key" | "source" | "reason" | "expiresAt">)
+  | { event: "low"; threshold: number }
+);
+
 export type Change = { id: number; at: Date; workspaceId: string } & (
   | {
       kind: "entitlement";
@@ -93,6 +134,8 @@ export type Change = { id: number; at: Date; workspaceId: string } & (
       new: Standing;
     }
   | { kind: "quota"; new: Usage & { threshold: number } }
+  | { kind: "credits"; new: CreditsNews }
+  | { kind: "window"; old: ClosedWindow | null; new: ClosedWindow }
   | { kind: "forgotten" }
 );
 
@@ -104,7 +147,7 @@ export interface Offer<Name> {
   lookupKeys: string[];
   limits: Partial<Limits>;
   features: Partial<Features>;
-  quotas: Partial<Record<Quota, { included: number | null; stop_at: number | null }>>;
+  quotas: Partial<Record<Quota, { included: number | null; stop_at: number | null; per_seat?: number; rollover?: number }>>;
 }
 
 export interface Catalogue {
@@ -125,13 +168,14 @@ export class LimitReached extends Error {
   declare reason: Reason;
   /** The count, had the write been allowed. */
   declare attempted: number;
-  /** These three are a quota's. */
+  /** The rest are a quota's. */
   declare resetsAt?: Date | null;
   declare available?: number;
-  declare bound?: string;
+  declare bound?: "plan" | "overage_cap" | "member_cap";
+  declare member?: string;
 }
 
-/** SQLSTATE TU002: a key was used again with another amount. */
+/** SQLSTATE TU002: a key was used again with other arguments. */
 export class KeyConflict extends Error {
   declare resource: Quota;
   declare counted: number;
@@ -241,6 +285,15 @@ export function usageWindows(db: Database, workspace: WorkspaceId): Promise<Usag
   return rows(db, "trueup.usage_windows($1)", workspace);
 }
 
+/** A row for each lot, also those that are spent or have expired. */
+export function credits(db: Database, workspace: WorkspaceId): Promise<Lot[]> {
+  return rows(db, "trueup.credits($1)", workspace);
+}
+
+export function memberUsage(db: Database, workspace: WorkspaceId, quota: Quota): Promise<MemberUsage[]> {
+  return rows(db, "trueup.member_usage($1, $2)", workspace, quota);
+}
+
 export async function catalogue(db: Database): Promise<Catalogue> {
   const found = await value(db, "trueup.catalogue()");
   if (!found) throw new Error("trueup has no plan catalogue. Run `trueup plans apply FILE`.");
@@ -249,29 +302,110 @@ export async function catalogue(db: Database): Promise<Catalogue> {
 
 // Counting --------------------------------------------------------------------------------------------------------------
 
+/** `key` is the job's or the request's id, and `member` the user's or the API key's. */
+export interface Work {
+  amount: number | bigint;
+  key: string;
+  member?: string;
+}
+
 /** Throws LimitReached. Call it last in the transaction that does the work. With a key, a repeat counts nothing. */
 export function consume(
   db: Database,
   workspace: WorkspaceId,
   quota: Quota,
-  { amount = 1, key }: { amount?: number | bigint; key?: string } = {},
+  { amount = 1, key, member }: Partial<Work> = {},
 ): Promise<Usage> {
-  return row(db, "trueup.consume($1, $2, $3::bigint, $4)", workspace, quota, amount, key);
+  return row(db, "trueup.consume($1, $2, $3::bigint, $4, $5)", workspace, quota, amount, key, member);
 }
 
-/** Makes the key count exactly this amount. It never refuses for lack, and 0 gives all back. */
-export function settle(
+/** Holds this much until `settle`, or throws LimitReached. Commit before the work starts. */
+export function reserve(
   db: Database,
   workspace: WorkspaceId,
   quota: Quota,
-  { key, amount }: { key: string; amount: number | bigint },
-): Promise<Balance & { repeated: boolean }> {
-  return row(db, "trueup.settle($1, $2, $3, $4::bigint)", workspace, quota, key, amount);
+  { amount, key, member, lastsMs = 15 * 60_000 }: Work & { lastsMs?: number },
+): Promise<Receipt> {
+  const call = "trueup.reserve($1, $2, $3::bigint, $4, $5::interval, $6)";
+  return row(db, call, workspace, quota, amount, key, `${lastsMs} milliseconds`, member);
+}
+
+/** Makes the key count exactly this amount, and ends its hold. It never refuses for lack, and 0 gives all back. */
+export function settle(db: Database, workspace: WorkspaceId, quota: Quota, { key, amount, member }: Work): Promise<Receipt> {
+  return row(db, "trueup.settle($1, $2, $3, $4::bigint, $5)", workspace, quota, key, amount, member);
+}
+
+/**
+ * Reserves, runs `work`, and settles for the `cost` that it has set, rounded up, also if it throws. With no cost set, work
+ * that returns costs `amount`, and work that throws costs nothing. Give it a pool: in a transaction, the workspace's other
+ * calls would wait for the work.
+ */
+export async function withHold<T>(
+  pool: Database,
+  workspace: WorkspaceId,
+  quota: Quota,
+  terms: Work & { lastsMs?: number },
+  work: (hold: Hold) => T | PromiseLike<T>,
+): Promise<T> {
+  const hold: Hold = { balance: await reserve(pool, workspace, quota, terms) };
+  const finish = (otherwise: number | bigint) =>
+    settle(pool, workspace, quota, { ...terms, amount: hold.cost === undefined ? otherwise : Math.ceil(hold.cost) });
+  let result: T;
+  try {
+    result = await work(hold);
+  } catch (error) {
+    // A repeat that fails must not refund an earlier run, or end the hold of one that is still going.
+    if (hold.cost !== undefined || !hold.balance.repeated) {
+      await finish(0).catch((unsettled) => Reflect.set(Object(error), "unsettled", unsettled));
+    }
+    throw error;
+  }
+  await finish(terms.amount);
+  return result;
+}
+
+/** The customer's own bound on the overage of each window. Null removes it. */
+export function capOverage(db: Database, workspace: WorkspaceId, quota: Quota, units: number | null): Promise<Balance> {
+  return row(db, "trueup.cap_overage($1, $2, $3::bigint)", workspace, quota, units);
+}
+
+/** Bounds what one member uses and holds in each window. Null removes it. */
+export function capMember(
+  db: Database,
+  workspace: WorkspaceId,
+  quota: Quota,
+  member: string,
+  units: number | null,
+): Promise<MemberUsage> {
+  return row(db, "trueup.cap_member($1, $2, $3, $4::bigint)", workspace, quota, member, units);
 }
 
 /** For what you count yourself. Locks the resource until the transaction ends, and gives its limit; null is unlimited. */
 export function lockLimit(transaction: Database, workspace: WorkspaceId, resource: Limit): Promise<number | null> {
   return value(transaction, "trueup.lock_limit($1, $2)", workspace, resource);
+}
+
+// Credits. These two need the cashier profile ---------------------------------------------------------------------------
+
+/** Once for each key, for ever. A repeat with other arguments throws KeyConflict. */
+export function addCredits(
+  db: Database,
+  workspace: WorkspaceId,
+  quota: Quota,
+  { amount, key, reason, expiresAt }: { amount: number | bigint; key: string; reason: string; expiresAt?: Date | null },
+): Promise<Receipt> {
+  const call = "trueup.add_credits($1, $2, $3::bigint, $4, $5, $6::timestamptz)";
+  return row(db, call, workspace, quota, amount, key, reason, expiresAt?.toISOString());
+}
+
+/** Takes that key's credits back, also if they have yet to be added. What was spent becomes debt. */
+export function revokeCredits(
+  db: Database,
+  workspace: WorkspaceId,
+  quota: Quota,
+  { key, reason }: { key: string; reason: string },
+): Promise<Receipt> {
+  return row(db, "trueup.revoke_credits($1, $2, $3, $4)", workspace, quota, key, reason);
 }
 
 // Trials, links and syncs -----------------------------------------------------------------------------------------------

@@ -80,7 +80,8 @@ def _steps(name: str, report: Explanation, source: Source, catalogue: Catalogue)
     steps = {f"{given} {plan.name}": plan, **{f"when {state}": plan.when[state] for state in source.states}}
     for step, layer in steps.items():
         if (words := layer.describe(name)) is not None:
-            seats = f", for {1 if source.seats is None else source.seats} seats" if layer.per_seat.get(name) else ""
+            by_seat = layer.quotas[name].per_seat if name in layer.quotas else layer.per_seat.get(name)
+            seats = f", for {1 if source.seats is None else source.seats} seats" if by_seat else ""
             yield f"{step}: {words}{seats}"
     for addon in catalogue.addons:
         if addon.name in source.addons and (words := addon.describe(name)) is not None:

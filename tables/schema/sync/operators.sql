@@ -5,13 +5,16 @@
 -- subscription's. No row if it is unknown.
 CREATE OR REPLACE FUNCTION trueup.identify(id text) RETURNS TABLE (workspace_id text, customer_id text)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT w.workspace_id, found.customer_id
+    SELECT coalesce(w.workspace_id, found.workspace_id), found.customer_id
     FROM (SELECT id COLLATE "default") AS given (id), LATERAL (
         SELECT 1 AS preference, workspace_id, customer_id FROM trueup.workspaces WHERE workspace_id = given.id
         UNION ALL SELECT 2, NULL, customer_id FROM trueup.workspaces WHERE customer_id = given.id
         UNION ALL (SELECT 2, NULL, customer_id FROM trueup.events WHERE customer_id = given.id LIMIT 1)
         UNION ALL SELECT 3, NULL, customer_id FROM trueup.subscription_owners WHERE subscription_id = given.id
         UNION ALL SELECT 4, NULL, customer_id FROM trueup.unlinked_payers WHERE given.id IN (customer_id, subscription_id)
+        -- A workspace that has only used quotas or been given credits.
+        UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.counters WHERE workspace_id = given.id LIMIT 1)
+        UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.lots WHERE workspace_id = given.id LIMIT 1)
     ) AS found
     LEFT JOIN trueup.workspaces AS w ON w.workspace_id = found.workspace_id OR w.customer_id = found.customer_id
     ORDER BY preference LIMIT 1

@@ -11,7 +11,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
             ('application', '{link_customer,unlink_customer,request_sync,checkout_key,lock_limit,start_trial,
                 consume,reserve,settle,cap_overage,cap_member}', '{}'),
-            ('cashier', '{add_credits,revoke_credits}', '{}'),
+            ('cashier', '{add_credits,revoke_credits,identify}', '{}'),
             -- The first line is public. Then come what those call, and what the guards that the role owns call.
             ('migrations', '{enforce_limit,stop_enforcing_limit,restore_limits,suspend_limits,
                 replace_guard,restore_guard,drop_guards,forget_guards,remember_guard,follow_guards,guard_fault,or_give_up,
@@ -24,10 +24,10 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 key_texts,is_gone,guard_arguments}',
                 '{enforced_limits,guard_counts,known_guards,remembered_guards,guard_fates,forgettable_guards,
                 guards_to_remember,guards_to_restore}'),
-            ('operator', '{identify,set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
+            ('operator', '{set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
                 grant_plan,revoke_plan,adjust,unadjust,forget_workspace}', '{}'),
             ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive_at,ranked_items,items,
-                ids_of,unknown_items,has_ended,standing_of,owner,rights,access_faults,respelled,
+                ids_of,unknown_items,has_ended,standing_of,accounts_of,owner,rights,access_faults,respelled,
                 broken_guards,failing_counts,guard_fault,guard_form,columns_used,row_security_advice,or_give_up}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (

@@ -163,12 +163,16 @@ BEGIN
     WHERE (w.workspace_id, w.quota, w.id) = (lot.workspace_id, lot.quota, substring(lot.key FROM '^[0-9]+$')::bigint);
 END $$;
 
--- What a late `settle` gives back to the included amount of a window that has rolled over goes after the rest.
-CREATE OR REPLACE FUNCTION trueup.roll_more(INOUT w trueup.counters, units bigint) LANGUAGE plpgsql AS $$
+-- Moves more of a window's included amount into its lot, if it has rolled over. A negative number brings back what is unspent.
+CREATE OR REPLACE FUNCTION trueup.roll(INOUT w trueup.counters, units bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    total bigint;
 BEGIN
-    UPDATE trueup.lots SET amount = amount + units
-    WHERE (key, source, workspace_id, quota) = (w.id::text, 'rollover', w.workspace_id, w.quota);
+    UPDATE trueup.lots SET amount = greatest(amount + units, spent)
+    WHERE (key, source, workspace_id, quota) = (w.id::text, 'rollover', w.workspace_id, w.quota) RETURNING amount INTO total;
     IF FOUND THEN
-        w.rolled := w.rolled + units;
+        -- The allowance may have been raised after the window's last call.
+        w.included := greatest(w.included, trueup.included_part(w) + w.rolled);
+        w.rolled := total;
     END IF;
 END $$;

@@ -155,11 +155,10 @@ BEGIN
     END IF;
     PERFORM trueup.write_counter(w);
     was.seen_at := w.seen_at; was.credits := w.credits; was.owed := w.owed; was.held_credits := 0;
-    counted := trueup.recount(was, k, units);
+    -- For this moment, what has rolled over and is unspent is the window's own again.
+    counted := trueup.recount(trueup.roll(was, -was.rolled), k, units);
     old := counted.w; k := counted.k;
-    IF trueup.included_part(old) < trueup.included_part(was) THEN
-        old := trueup.roll_more(old, trueup.included_part(was) - trueup.included_part(old));
-    END IF;
+    old := trueup.roll(old, was.rolled - old.rolled + trueup.included_part(was) - trueup.included_part(old));
     PERFORM trueup.write_window(old);
     PERFORM trueup.remind(old, 'window', old.id, w.seen_at) WHERE was.overage > 0 OR old.overage > 0;
     w := trueup.with_holds(trueup.with_credits(trueup.stored_counter(w.workspace_id, w.quota), '{}'), '{}');

@@ -72,15 +72,28 @@ const DRIVERS: Record<string, (url: string) => Driver> = {
 const camel = (name: string) => name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
 const ROLLBACK = new Error("Asked for");
 
+/** As `_slow_work` in ../drivers.py. */
+async function slowWork(job: any, script: any, hold: trueup.Hold) {
+  const other = new pg.Pool({ connectionString: job.url });
+  const { held } = await trueup.balance(other, "w", "api_calls").finally(() => other.end());
+  if ("cost" in script) hold.cost = script.cost;
+  if (script.fails) throw new Error("The model is down");
+  return held;
+}
+
 async function run(job: any) {
   const driver = DRIVERS[job.driver]!(job.url);
   const stripe: trueup.StripeClient = new Stripe(job.key, { ...trueup.stripeAt(job.base), telemetry: false });
   const results: unknown[] = [];
   const work: Work = async (db, insert) => {
     for (const [name, args, named] of job.calls) {
-      const options = Object.entries(named).map(([key, value]) => [camel(key), value]);
+      const options = Object.entries(named).map(([key, value]) => [camel(key), key === "expires_at" ? new Date(value as string) : value]);
       const all = [...(["checkout", "portal"].includes(name) ? [stripe] : []), ...args];
       if (options.length) all.push("timeout" in named ? named.timeout * 1000 : Object.fromEntries(options));
+      if (name === "with_hold") {
+        const [workspace, quota, amount, script] = args;
+        all.splice(0, Infinity, workspace, quota, { amount, ...named }, (hold: trueup.Hold) => slowWork(job, script, hold));
+      }
       if (name === "insert") await insert(args[0]);
       results.push(name === "insert" ? null : await (trueup as any)[camel(name)](db, ...all));
     }

@@ -1,4 +1,4 @@
--- A stored window, as `usage_windows` and the feed show it.
+-- Windows as they are shown: by `usage_windows`, the feed and `trueup explain`.
 
 -- The running window of the same workspace and quota. NULL if the catalogue has dropped the quota.
 CREATE OR REPLACE FUNCTION trueup.running_beside(w trueup.counters) RETURNS trueup.counters LANGUAGE sql STABLE
@@ -34,3 +34,11 @@ BEGIN
         is_over AND (w.resets_at < trueup.clock() - interval '25 hours' OR trueup.held_until(w) IS NULL)
     )::trueup.window_row;
 END $$;
+
+-- Each quota's balance, with the parts that it leaves out.
+CREATE OR REPLACE FUNCTION trueup.accounts_of(workspace text) RETURNS TABLE (
+    balance trueup.balance_row, overage_left bigint, overage_cap bigint, from_included bigint, from_credits bigint, overrun bigint
+) LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT trueup.as_balance(w), trueup.overage_left(w), w.overage_cap, trueup.included_part(w), w.from_credits, w.overrun
+    FROM trueup.quotas, trueup.window_now(workspace COLLATE "default", name) AS w ORDER BY name
+$$;
