@@ -1,4 +1,4 @@
-"""Six real products, from examples/catalogues/: subscriptions at the sandbox, through the gateway, to values."""
+"""Real products, from examples/catalogues/: subscriptions at the sandbox, through the gateway, to values."""
 
 import pytest
 
@@ -78,6 +78,32 @@ MODELS = {
         ([items(pro=1, status_page=3, white_label=1)], "pro", {"status_pages": 8, "white_label": True}),
         ([items(starter=1, white_label=1, email_login=1)], "starter", {"white_label": False, "email_login": True}),
         ([items(status_page=3, email_login=1)], "hobby", {"status_pages": 1, "email_login": False}),
+    ],
+    # tests/credits/test_models.py spends the quotas of the rest.
+    "sim": [
+        ([], "free", {"credits": 1000, "daily_credits": 0}),
+        ([one("pro")], "pro", {"credits": 6000, "daily_credits": 50}),
+        ([one("max", quantity=3)], "max", {"credits": 75_000, "daily_credits": 600}),
+    ],
+    "calcom": [
+        ([one("team", "past_due", 5)], "team", {"credits": 3750}),
+        ([one("team", "unpaid", 5)], "free", {"credits": 0}),
+        ([one("organization", "past_due", 5)], "organization", {"credits": 1500}),
+    ],
+    "firecrawl": [
+        ([], "free", {"credits": 500}),
+        ([one("hobby")], "hobby", {"credits": 5000, "pack_credits": 1000}),
+        ([one("standard")], "standard", {"credits": 100_000, "pack_credits": 2000}),
+        ([one("growth_yearly")], "growth", {"credits": 500_000, "pack_credits": 2500}),
+        ([one("scale_yearly")], "scale_yearly", {"credits": 10**6, "pack_credits": 5000}),
+    ],
+    "onlook": [
+        ([], "free", {"messages_last_day": 5, "messages_last_month": 50, "messages": 0}),
+        ([one("pro_99999")], "pro_99999", {"messages_last_day": U, "messages_last_month": U, "messages": 99_999}),
+    ],
+    "inbox_zero": [
+        ([], "free", {"unsubscribes": 5}),
+        ([one("seat_50", quantity=2)], "premium", {"email_accounts": 2, "ai_uses": 6000, "unsubscribes": U}),
     ],
 }
 
