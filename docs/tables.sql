@@ -13,7 +13,7 @@ CREATE TABLE trueup.config (
     freshness interval DEFAULT '72:00:00', -- NULL is never
     ignored text[] NOT NULL DEFAULT '{}', -- Prices, products and lookup keys that are in no plan on purpose
     catalogue_version integer NOT NULL DEFAULT 0, -- Rises with each catalogue that may give some subscription another plan or add-on
-    catalogues_stored integer NOT NULL DEFAULT 0,
+    catalogues_stored integer NOT NULL DEFAULT 0, -- Rises with every catalogue
     CONSTRAINT config_has_one_row CHECK (only_row),
     PRIMARY KEY (only_row)
 );
@@ -413,24 +413,24 @@ CREATE TABLE trueup.counters (
     overage bigint, -- The part of used to bill
     overrun bigint NOT NULL DEFAULT 0, -- The part that settle recorded beyond all that was available
     carried_from bigint, -- The shorter window whose use it began with
-    from_credits bigint NOT NULL DEFAULT 0,
+    from_credits bigint NOT NULL DEFAULT 0, -- The part of used that credits paid for
     rollover integer NOT NULL DEFAULT 0,
-    rolled bigint NOT NULL DEFAULT 0,
-    movable bigint NOT NULL DEFAULT 0,
-    early_overage bigint NOT NULL DEFAULT 0,
-    is_idle boolean NOT NULL DEFAULT false,
-    overage_cap bigint,
-    above_at timestamptz,
-    warn_at integer[],
+    rolled bigint NOT NULL DEFAULT 0, -- What has gone from included into a lot of rollover
+    movable bigint NOT NULL DEFAULT 0, -- Of the included part: see usage/spending.sql
+    early_overage bigint NOT NULL DEFAULT 0, -- The overage when credits last came
+    is_idle boolean NOT NULL DEFAULT false, -- Until something is counted or held
+    overage_cap bigint, -- From here on, the columns are the quota's, and mean nothing in a kept window
+    above_at timestamptz, -- When a call last left it at or above warn_below. NULL if one left it below
+    warn_at integer[], -- From here on, what the last call worked out, for the next to reuse
     warn_below bigint,
     credits bigint,
-    owed bigint,
+    owed bigint, -- The debt of the lots
     next_expiry timestamptz,
-    held bigint,
-    held_credits bigint,
-    seen_at timestamptz,
+    held bigint, -- By this window's holds
+    held_credits bigint, -- By earlier windows' holds
+    seen_at timestamptz, -- When that was
     valid_until timestamptz,
-    inputs bigint,
+    inputs bigint, -- A hash of what it was worked out from
     PRIMARY KEY (workspace_id, quota)
 );
 CREATE INDEX counters_by_end ON trueup.counters (resets_at);
@@ -494,11 +494,91 @@ CREATE TABLE trueup.used_keys (
     first_used_at timestamptz,
     member text,
     is_reserved boolean,
-    fixed bigint,
+    fixed bigint, -- How many of its first units `consume` paid for with credits or the included amount
     parts trueup.part[],
     PRIMARY KEY (workspace_id, quota, key)
 );
 CREATE INDEX used_keys_by_end ON trueup.used_keys (expires_at);
+
+-- What `reserve` holds, until its key is settled. One that has ended counts for nothing.
+CREATE TABLE trueup.holds (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    member text NOT NULL, -- Empty for none
+    key text NOT NULL,
+    window_id bigint NOT NULL,
+    units bigint NOT NULL,
+    ends_at timestamptz NOT NULL,
+    PRIMARY KEY (workspace_id, quota, member, key)
+);
+CREATE INDEX holds_by_end ON trueup.holds (ends_at);
+
+-- Credits. All but rollover stay for ever, so that a key adds only once.
+CREATE TABLE trueup.lots (
+    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    source text NOT NULL, -- added or rollover
+    key text NOT NULL, -- For rollover, the id of the window that left it
+    amount bigint NOT NULL, -- 0 if it was revoked before it was added
+    spent bigint NOT NULL DEFAULT 0,
+    taken_back bigint NOT NULL DEFAULT 0,
+    sign smallint NOT NULL GENERATED ALWAYS AS (sign((amount - spent - taken_back)::numeric)) STORED, -- 1 if something is left, -1 if it is in debt
+    expires_at timestamptz NOT NULL, -- Infinity for never
+    is_paid boolean NOT NULL DEFAULT false,
+    reason text NOT NULL,
+    at timestamptz NOT NULL,
+    actor text,
+    revoked_at timestamptz,
+    revoked_by text,
+    revoked_for text,
+    CONSTRAINT a_key_has_one_lot UNIQUE (key, source, workspace_id, quota),
+    PRIMARY KEY (id)
+);
+CREATE INDEX lots_in_order ON trueup.lots (workspace_id, quota, sign, expires_at, is_paid, id);
+CREATE INDEX rollover_by_end ON trueup.lots (expires_at) WHERE source = 'rollover'::text;
+
+-- What has been spent of each lot, in the order of spending.
+CREATE TABLE trueup.draws (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    spender bigint NOT NULL, -- A window's id, or minus the id of the lot whose debt was paid
+    is_movable boolean NOT NULL, -- Whether cheaper units may take its place: see usage/spending.sql
+    expires_at timestamptz NOT NULL,
+    is_paid boolean NOT NULL,
+    lot_id bigint NOT NULL,
+    units bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, spender, is_movable, expires_at, is_paid, lot_id)
+);
+
+-- What cap_member has set.
+CREATE TABLE trueup.member_caps (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    member text NOT NULL,
+    cap bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, member)
+);
+
+-- What each member has used in each window.
+CREATE TABLE trueup.member_counts (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    window_id bigint NOT NULL,
+    member text NOT NULL,
+    used bigint NOT NULL,
+    PRIMARY KEY (workspace_id, quota, window_id, member)
+);
+
+-- Each allowance that rolls over, and the one that followed it, as the feed's writer saw them.
+CREATE TABLE trueup.past_allowances (
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    since timestamptz NOT NULL,
+    included bigint, -- NULL if rollover is 0
+    rollover integer NOT NULL,
+    PRIMARY KEY (workspace_id, quota, since)
+);
 
 
 -- The feed ------------------------------------------------------------------------------------------------------------
@@ -514,6 +594,18 @@ CREATE TABLE trueup.announcements (
     PRIMARY KEY (in_bulk, id)
 );
 CREATE INDEX announcements_by_workspace ON trueup.announcements (workspace_id);
+
+-- What the feed has to look at once its time has come.
+CREATE TABLE trueup.reminders (
+    at timestamptz NOT NULL,
+    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
+    workspace_id text NOT NULL,
+    quota text NOT NULL,
+    kind text NOT NULL, -- credits or window
+    subject bigint NOT NULL, -- The lot's id, or the window's
+    PRIMARY KEY (at, id)
+);
+CREATE INDEX reminders_by_workspace ON trueup.reminders (workspace_id, kind);
 
 -- The numbered changes.
 CREATE TABLE trueup.feed (
@@ -670,94 +762,9 @@ CREATE TYPE trueup.schedule AS (
     is_paid boolean
 );
 
--- Say here what it holds.
-CREATE TABLE trueup.draws (
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    spender bigint NOT NULL,
-    is_movable boolean NOT NULL,
-    expires_at timestamptz NOT NULL,
-    is_paid boolean NOT NULL,
-    lot_id bigint NOT NULL,
-    units bigint NOT NULL,
-    PRIMARY KEY (workspace_id, quota, spender, is_movable, expires_at, is_paid, lot_id)
+-- Which of a key's units a lot paid for.
+CREATE TYPE trueup.part AS (
+    lot_id bigint,
+    starts bigint,
+    ends bigint
 );
-
--- Say here what it holds.
-CREATE TABLE trueup.holds (
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    member text NOT NULL,
-    key text NOT NULL,
-    window_id bigint NOT NULL,
-    units bigint NOT NULL,
-    ends_at timestamptz NOT NULL,
-    PRIMARY KEY (workspace_id, quota, member, key)
-);
-CREATE INDEX holds_by_end ON trueup.holds (ends_at);
-
--- Say here what it holds.
-CREATE TABLE trueup.lots (
-    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    source text NOT NULL,
-    key text NOT NULL,
-    amount bigint NOT NULL,
-    spent bigint NOT NULL DEFAULT 0,
-    taken_back bigint NOT NULL DEFAULT 0,
-    sign smallint NOT NULL DEFAULT sign((((amount - spent) - taken_back))),
-    expires_at timestamptz NOT NULL,
-    is_paid boolean NOT NULL DEFAULT false,
-    reason text NOT NULL,
-    at timestamptz NOT NULL,
-    actor text,
-    revoked_at timestamptz,
-    revoked_by text,
-    revoked_for text,
-    CONSTRAINT a_key_has_one_lot UNIQUE (key, source, workspace_id, quota),
-    PRIMARY KEY (id)
-);
-CREATE INDEX lots_in_order ON trueup.lots (workspace_id, quota, sign, expires_at, is_paid, id);
-CREATE INDEX rollover_by_end ON trueup.lots (expires_at) WHERE source = 'rollover'::text;
-
--- Say here what it holds.
-CREATE TABLE trueup.member_caps (
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    member text NOT NULL,
-    cap bigint NOT NULL,
-    PRIMARY KEY (workspace_id, quota, member)
-);
-
--- Say here what it holds.
-CREATE TABLE trueup.member_counts (
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    window_id bigint NOT NULL,
-    member text NOT NULL,
-    used bigint NOT NULL,
-    PRIMARY KEY (workspace_id, quota, window_id, member)
-);
-
--- Say here what it holds.
-CREATE TABLE trueup.past_allowances (
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    since timestamptz NOT NULL,
-    included bigint,
-    rollover integer NOT NULL,
-    PRIMARY KEY (workspace_id, quota, since)
-);
-
--- Say here what it holds.
-CREATE TABLE trueup.reminders (
-    at timestamptz NOT NULL,
-    id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
-    workspace_id text NOT NULL,
-    quota text NOT NULL,
-    kind text NOT NULL,
-    subject bigint NOT NULL,
-    PRIMARY KEY (at, id)
-);
-CREATE INDEX reminders_by_workspace ON trueup.reminders (workspace_id, kind);

@@ -19,6 +19,7 @@ MONTHLY, YEARLY, BUSINESS = "price_team_monthly", "price_team_yearly", "price_bu
 FOLLOW_THE_TESTS_CLOCK = r"""
     CREATE FUNCTION public.test_now() RETURNS timestamptz LANGUAGE sql STABLE
     RETURN coalesce(nullif(current_setting('test.now', true), '')::timestamptz, statement_timestamp());
+    ALTER TABLE trueup.history ALTER at SET DEFAULT public.test_now();
     DO $$
     DECLARE
         definition text;

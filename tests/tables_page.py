@@ -19,7 +19,8 @@ _PARTS = """
     SELECT concat_ws(
         ' ', attname, replace(format_type(atttypid, atttypmod), 'timestamp with time zone', 'timestamptz'),
         CASE WHEN attnotnull THEN 'NOT NULL' END, CASE WHEN attidentity <> '' THEN 'GENERATED ALWAYS AS IDENTITY' END,
-        'DEFAULT ' || regexp_replace(pg_get_expr(adbin, adrelid), '::[a-z ]+([[]])?', '')
+        CASE attgenerated WHEN '' THEN 'DEFAULT ' || regexp_replace(pg_get_expr(adbin, adrelid), '::[a-z ]+([[]])?', '')
+            ELSE format('GENERATED ALWAYS AS (%s) STORED', pg_get_expr(adbin, adrelid, true)) END
     ), attnum AS place
     FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped

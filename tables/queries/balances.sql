@@ -4,7 +4,7 @@ FROM trueup.credits($1::text) AS c, LATERAL (SELECT amount - spent - taken_back 
 
 -- name: revocations
 SELECT quota, key, revoked_at AS at, revoked_by AS actor, revoked_for AS reason FROM trueup.lots
-WHERE workspace_id = $1 AND revoked_at IS NOT NULL ORDER BY revoked_at DESC;
+WHERE workspace_id = $1 AND sign >= -1 AND revoked_at IS NOT NULL ORDER BY revoked_at DESC;
 
 -- name: open_holds
 SELECT quota, key, nullif(member, '') AS member, units, ends_at FROM trueup.holds

@@ -65,7 +65,7 @@ class Application:
         look = partial(self._sql.fetchrow, _LOOK, workspace)
         before = await insist(look)
         insert = ("COMMIT", "INSERT INTO projects (workspace_id) VALUES ($1)", workspace)
-        refused = await self._together(chance, [insert] * _RACERS)
+        refused = await self.together(chance, [insert] * _RACERS)
         self.races.append(Race(workspace, *before, *await insist(look), refused))
 
     async def spend(self, chance):
@@ -78,7 +78,7 @@ class Application:
         before = await insist(look)
         keys, ends = [uuid4().hex for _ in range(_RACERS - 1)], ("COMMIT", "COMMIT", "COMMIT", "ROLLBACK")
         calls = [(chance.choice(ends), _SPEND, workspace, chance.choice(keys), 1) for _ in range(_RACERS)]
-        refused = await self._together(chance, calls)
+        refused = await self.together(chance, calls)
         used, write, receipts, _ = await insist(look)
         self.sprees.append(Spree(workspace, *before[:2], used, write, refused, receipts))
 
@@ -101,7 +101,7 @@ class Application:
         asked_at = time.time()
         self.promises.append(Promise(workspace, asked_at, await self._cluster.value(query, workspace, *args)))
 
-    async def _together(self, chance, calls):
+    async def together(self, chance, calls):
         start = asyncio.Barrier(len(calls))
         return sum(await asyncio.gather(*(self._try(chance.choice(_ISOLATIONS), start, *call) for call in calls)))
 
@@ -119,7 +119,8 @@ class Application:
         except (*AWAY, asyncio.BrokenBarrierError, asyncpg.SerializationError):
             await start.abort()
         except asyncpg.PostgresError as error:
-            if error.sqlstate != "TU001":
+            # TU002 is for a job that is reserved after it was settled at another cost.
+            if error.sqlstate != "TU001" and (error.sqlstate != "TU002" or "reserve" not in statement[0]):
                 raise
-            return True
+            return error.sqlstate == "TU001"
         return False

@@ -7,6 +7,8 @@ from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from tests.chaos.books import books
+
 # Highest plan first. plans.toml says the same to trueup.
 _PRICES = {"business": {"price_business"}, "team": {"price_team_monthly", "price_team_yearly"}}
 _FREE = ("free", None)
@@ -190,7 +192,7 @@ def convergence(history):
             yield f"{final} should have {plan} and a limit of {most}"
 
 
-RULES = (order, truth, listing, limits, quotas, events, requests, feed, topic, convergence)
+RULES = (order, truth, listing, limits, quotas, books, events, requests, feed, topic, convergence)
 
 
 def check(history):

@@ -76,6 +76,24 @@ class Spree(Race):
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A committed call for tokens, and the balance that it returned. A workspace's numbers are in commit order."""
+
+    number: int
+    workspace: str
+    call: str
+    key: str
+    amount: int
+    at: float
+    available: int
+    used: int
+    included_left: int
+    credits: int
+    held: int
+    debt: int
+
+
+@dataclass(frozen=True)
 class Final:
     """What the application sees at the end, and the customer that it last linked."""
 
@@ -106,6 +124,8 @@ class History:
     promises: list[Promise] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
     sprees: list[Spree] = field(default_factory=list)
+    journal: list[Entry] = field(default_factory=list)
+    books: dict = field(default_factory=dict)  # workspace: its lots, and what its windows took from credits
     finals: list[Final] = field(default_factory=list)
     copies: Copies = field(default_factory=Copies)
     never_happened: list[str] = field(default_factory=list)  # what the run waited for in vain

@@ -7,7 +7,8 @@ REMOVALS = {
     "token": [("finish_claims", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false")],
     "revision": [("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN")],
     "guard": [("take_limit", r"INSERT INTO trueup\.guards [^;]+;", "")],
-    "key": [("consume(text, text, bigint, text)", r"k := trueup\.recall\(w, key\);", "")],
+    "key": [("recall", r"wanted IS NOT NULL", "false")],
+    "tally": [("take_back", r"trueup\.left_in\(lot\) \+ more", "trueup.left_in(lot)")],
     "correction": [("topic_batch", r"id IS DISTINCT FROM value::bigint", "false")],
     "ends": [("look_at", r"least\(changes_at,", "least(NULL,")],
 }

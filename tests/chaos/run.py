@@ -15,6 +15,7 @@ from tests.chaos.faults import BYSTANDER, FAULTS, LANES, LEASE_SECONDS
 from tests.chaos.history import History
 from tests.chaos.removals import REMOVALS, remove
 from tests.chaos.scene import is_a_page
+from tests.chaos.shop import Shop
 from tests.chaos.traffic import BUSY, CALM, Traffic
 
 # Hours become seconds, so that leases end and every timer fires several times in one seed.
@@ -53,6 +54,12 @@ _NEEDED = (
     "inserts refused",
     "units counted",
     "units refused",
+    "calls of reserve",
+    "calls of settle",
+    "calls of add_credits",
+    "calls of revoke_credits",
+    "holds refused",
+    "balances in debt",
     "feed rows read",
     "commits out of order",
 )
@@ -92,6 +99,7 @@ async def run_seed(postgres, kafka, folder, seed, events, faults=FAULTS, removed
             await cluster.retire(name)
         counts = await recording.count(cluster, history) | {
             **run.watcher.counts,
+            **await run.shop.record(history),
             "silent changes": run.traffic.silent_changes,
             "records through Kafka": cluster.counts["records through Kafka"],
             "workers that exited": cluster.counts["workers that exited"],
@@ -125,6 +133,7 @@ class _Run:
         self.never_happened = []
         self.traffic = Traffic(cluster.account, self._chance("traffic"))
         self.application = Application(cluster)
+        self.shop = Shop(cluster, self.application)
         self.watcher = Watcher(cluster)
 
     def _chance(self, purpose):
@@ -139,6 +148,7 @@ class _Run:
             # and fail for want of a cause even with the token removed.
             cluster.account.create_subscription(customer, ["price_team_monthly"], id=f"sub_{BYSTANDER}")
         await self.application.install([*BUSY, *CALM, BYSTANDER])
+        await self.shop.install()
         cluster.faults.latency = self._chance("latency").uniform(0.04, 0.15)
         cluster.webhooks.misbehave(drop=0.05, repeat=0.1, delay=1, seed=self._seed)
         await cluster.launch()
@@ -150,6 +160,7 @@ class _Run:
             for action, pause in (
                 (application.race, 0.1),
                 (application.spend, 0.1),
+                (self.shop.trade, 0.05),
                 (application.request_sync, 0.1),
                 (application.relink, 0.7),
                 (self.watcher.operate, 0.1),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos import checker
-from tests.chaos.history import Ack, Copies, Final, History, Promise, Race, Read, Spree, Write
+from tests.chaos.history import Ack, Copies, Entry, Final, History, Promise, Race, Read, Spree, Write
 from tests.chaos.removals import REMOVALS, without
 from tests.chaos.run import gaps
 
@@ -56,6 +56,18 @@ def told(**changes):
     return {"copies": replace(Copies({"w": "free"}, ROWS, [1, 2], {"w": "free"}), **changes)}
 
 
+BOUGHT = Entry(1, "w", "add_credits", "pack", 30, 1, available=50, used=0, included_left=20, credits=30, held=0, debt=0)
+HELD = replace(BOUGHT, call="reserve", key="job", amount=45, available=5, held=45)
+SETTLED = replace(HELD, call="settle", amount=25, available=25, used=25, included_left=0, credits=25, held=0)
+LOT = {"key": "pack", "amount": 30, "taken_back": 0, "spent": 5}
+ADDED = {"id": 1, "workspace_id": "w", "kind": "credits", "new": {"event": "added", "key": "pack"}}
+
+
+def traded(last=SETTLED, lot=LOT, rows=(ADDED,)):
+    books = {"w": {"lots": [lot], "from_credits": 5}}
+    return {"journal": [BOUGHT, HELD, last], "books": books, "copies": Copies(rows=rows)}
+
+
 def stood_in(end=2, **changes):
     """For a renewal at time 14."""
     dates = {"sub": {"periods": {"price": {"start": end - 1, "end": end}}}}
@@ -94,6 +106,15 @@ def stood_in(end=2, **changes):
         ("quotas", {"sprees": [Spree("w", 2, 0, 4, 0, 0, receipts=4)]}, "grew past"),
         ("quotas", {"sprees": [Spree("w", 3, 1, 4, 1, 1, receipts=4)]}, "refused below"),
         ("quotas", {"sprees": [Spree("w", 3, 1, 5, 1, 0, receipts=4)]}, "differs from its receipts"),
+        ("books", traded(replace(SETTLED, used=70)), "should have 25 used"),
+        ("books", traded(replace(SETTLED, credits=30)), "should be worth 25"),
+        ("books", traded(replace(SETTLED, credits=30, debt=5)), "not paid its debt"),
+        ("books", traded(replace(SETTLED, held=45)), "should hold 0 to 0"),
+        ("books", traded(replace(HELD, at=3)), "should hold 0 to 0"),
+        ("books", traded(replace(HELD, key="other", held=90)), "admitted beyond"),
+        ("books", traded(lot=LOT | {"taken_back": 30}), "has the lots"),
+        ("books", traded(lot=LOT | {"spent": 6}), "have not spent"),
+        ("books", traded(rows=()), "the feed told"),
         ("events", {"acks": [replace(ACK, received_at=None)]}, "not in Postgres"),
         ("events", {"writes": [UPGRADE]}, "followed by no sync"),
         ("events", after_the_upgrade(cause="sweep"), "followed by no sync"),
@@ -120,6 +141,7 @@ def test_a_broken_rule_is_found(rule, changes, says):
     "changes",
     [
         pytest.param({}, id="the faithful history"),
+        pytest.param(traded(), id="books that balance"),
         pytest.param(told(), id="true copies"),
         pytest.param(stood_in() | {"acks": [Ack("evt", "cus", 14.5, 14.5)]}, id="a listing that stands in"),
         pytest.param(

@@ -24,7 +24,10 @@ def test_every_fault_and_no_violation():
     ("rules", "faults"),
     [
         # Those of one run are in parts that have nothing to do with each other.
-        ({"token": "order", "guard": "limits", "correction": "topic"}, ["freeze_worker", "freeze_publisher"]),
+        (
+            {"token": "order", "guard": "limits", "correction": "topic", "tally": "books"},
+            ["freeze_worker", "freeze_publisher"],
+        ),
         ({"revision": "events", "key": "quotas", "ends": "feed"}, []),
     ],
 )

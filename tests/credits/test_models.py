@@ -133,10 +133,7 @@ async def test_onlook_carries_messages_over_once(world, customer_of):
     assert await user.drain("messages") == 200
 
 
-ROLLS_THE_OLD_TIER = pytest.mark.xfail(strict=True, reason="the renewal hides an upgrade that the feed has yet to see")
-
-
-@pytest.mark.parametrize("feed_is_written", [True, pytest.param(False, marks=ROLLS_THE_OLD_TIER)])
+@pytest.mark.parametrize("feed_is_written", [True, False])
 async def test_onlook_adds_the_whole_difference_at_an_upgrade(world, customer_of, feed_is_written):
     user = await customer_of("onlook", "price_pro_100")
     await user.consume(70, quota="messages")

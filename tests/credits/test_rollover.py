@@ -33,12 +33,11 @@ async def test_what_is_left_is_spent_first_and_lasts_one_more_window(world, w):
 @pytest.mark.parametrize("worker", [False, True])
 @pytest.mark.parametrize("calls", [False, True])
 async def test_idle_windows_roll_over_too(world, soft, calls, worker):
-    await soft.sql.execute("SELECT trueup.extend('infinity', 'why')")
     if worker:
         await write_feed(world)
     seen = []
     for month in (RESET, MAY, JUNE, JULY):
-        await world.go_to(month, sync=False)
+        await world.go_to(month)
         if calls:
             await use(soft, 0)
         seen.append((await left(soft))[1])
@@ -59,12 +58,16 @@ async def test_a_window_rolls_over_by_the_plan_that_it_ended_on(world, before, a
         await write_feed(world)
 
 
-async def test_an_upgrade_after_the_last_call_rolls_over(world, w):
+@pytest.mark.parametrize("worker", [False, True])
+async def test_an_upgrade_after_the_last_call_rolls_over(world, w, worker):
     await use(w, 100)
     await world.wait(days=1)
     await w.change(w.subscriptions[0], prices=[BUSINESS])
-    await write_feed(world)
+    if worker:
+        await write_feed(world)
     await world.go_to(RESET)
+    assert await left(w) == (1000, 900)
+    await write_feed(world)
     assert await left(w) == (1000, 900)
 
 
@@ -168,3 +171,25 @@ async def test_each_seat_adds_to_what_is_included_and_to_the_stop(stack, world):
     await w.call("adjust", {"calls": {"included": 0, "per_seat": 1000}}, "why")
     assert await has(w, "included", "available") == (1000, None)
     assert "Add --seats" in await refused(w.sql, "grant_plan('other', 'business', 'why')")
+
+
+async def test_a_plan_that_was_gone_before_the_feed_saw_it_stops_rolling_over(world):
+    w = await world.customer()
+    await w.call("grant_plan", "team", "a slip")
+    await use(w, 1)
+    await w.call("revoke_plan", "team")
+    await write_feed(world)
+    await world.go_to(JULY)
+    assert await left(w) == (10, 0)
+
+
+async def test_the_first_plan_rolls_over_from_a_workspaces_first_use_until_the_catalogue_ends_that(stack, world):
+    assert (await stack.apply(CATALOGUE.replace("rolls = 10,", "rolls = { included = 10, rollover = 3 },"))).applied
+    w = await world.customer()
+    assert await left(w) == (10, 0)
+    await use(w, 4)
+    await world.go_to(MAY)
+    assert await left(w) == (10, 16)
+    assert (await stack.apply(CATALOGUE)).applied
+    await world.go_to(MAY + 365 * DAY)
+    assert await left(w) == (10, 0)

@@ -85,8 +85,8 @@ class Spending(Lives):
         self.used += amount - self.jobs.get(key, (0,))[0]
         self.jobs[key] = amount, self.world.now + DAY
 
-    def costs(self, data):
-        keys = data.draw(st.lists(st.sampled_from([*self.open_jobs(), self.new_name()]), min_size=1, unique=True))
+    def costs(self, data, keys):
+        keys = data.draw(st.lists(st.sampled_from(keys), min_size=1, unique=True))
         return [(key, data.draw(st.just(0) | amounts)) for key in keys]
 
     @rule(units=st.sampled_from([None, 0, 20]))
@@ -121,7 +121,7 @@ class TheBooksBalance(Spending):
 
     @rule(data=st.data())
     def settle(self, data):
-        for key, amount in self.costs(data):
+        for key, amount in self.costs(data, [*self.open_jobs(), self.new_name()]):
             self.run(self.customer.settle(key, amount))
             self.count(key, amount)
 
@@ -185,6 +185,25 @@ class OrderDoesNotMatter(Spending):
 
     names = ("tidy", "messy")
 
+    def __init__(self, run, sql):
+        super().__init__(run, sql)
+        self.terms = {}
+
+    def count(self, key, amount):
+        super().count(key, amount)
+        self.terms.setdefault(key, self.terms_now())
+        if not amount and self.run(
+            self.sql.fetchval("SELECT NOT EXISTS (SELECT FROM trueup.holds WHERE key = $1)", key)
+        ):
+            del self.jobs[key], self.terms[key]
+
+    def terms_now(self):
+        query = """
+            SELECT id, included, stop_at, overage_cap, ARRAY(SELECT id FROM trueup.lots WHERE expires_at <= test_now())
+            FROM trueup.window_now('tidy', 'calls')
+        """
+        return str(self.run(self.sql.fetchrow(query)))
+
     def deliver(self, data, calls):
         tidy, messy = self.customers
         for call in calls:
@@ -194,7 +213,10 @@ class OrderDoesNotMatter(Spending):
 
     @rule(data=st.data())
     def settle(self, data):
-        costs = self.costs(data)
+        """Of jobs that began on the same terms. Those of two windows compete for credits, and the first gets them."""
+        terms = {key: self.terms[key] for key in self.open_jobs()} | {self.new_name(): self.terms_now()}
+        alike = data.draw(st.sampled_from(list(terms.values())))
+        costs = self.costs(data, [key for key in terms if terms[key] == alike])
         self.deliver(data, [("settle", "calls", *each) for each in costs])
         for each in costs:
             self.count(*each)

@@ -51,6 +51,13 @@ FILL = """
     INSERT INTO trueup.kept_windows SELECT * FROM trueup.counters;
     UPDATE trueup.kept_windows SET id = -1, series = 'month';
     INSERT INTO trueup.used_keys SELECT workspace_id, 'api_calls', 'k', now() + interval '1 day' FROM trueup.workspaces;
+    INSERT INTO trueup.lots (workspace_id, quota, source, key, amount, expires_at, reason, at)
+    SELECT workspace_id, 'api_calls', source, 'k', 1, now() + interval '1 day', 'why', now()
+    FROM trueup.workspaces, unnest('{{added,rollover}}'::text[]) AS source;
+    INSERT INTO trueup.holds SELECT workspace_id, 'other', '', 'k', 1, 1, now() FROM trueup.workspaces;
+    INSERT INTO trueup.reminders (at, workspace_id, quota, kind, subject)
+    SELECT now() + interval '1 day', workspace_id, 'api_calls', 'window', 0 FROM trueup.workspaces;
+    INSERT INTO trueup.past_allowances SELECT workspace_id, 'api_calls', now(), NULL, 0 FROM trueup.workspaces;
     INSERT INTO trueup.told SELECT 'w' || n, n, '{{}}', now() + interval '1 day' FROM generate_series(1, {size}) AS n;
     INSERT INTO trueup.feed SELECT id, now(), workspace_id, 'entitlement', 'same', NULL, entitlement FROM trueup.told;
     UPDATE trueup.feed_head SET newest_id = {size};
@@ -78,7 +85,7 @@ WRITTEN = "trueup.workspaces, trueup.queue, trueup.inbox, trueup.events, trueup.
 WRITTEN += "trueup.announcements, trueup.told, trueup.feed, trueup.feed_head, "
 WRITTEN += (
     "trueup.guards, trueup.grants, trueup.adjustments, trueup.arrears, trueup.counters, trueup.used_keys, "
-    "trueup.kept_windows, projects"
+    "trueup.kept_windows, trueup.lots, trueup.reminders, projects"
 )
 
 COUNTERS = """

@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from tables import guards
+from tests.credits.support import news
 from tests.customers import YEARLY, new_world
 from tests.harness import until
 from tests.usage.support import every_shape, over_limit, used
@@ -91,6 +92,16 @@ async def test_a_key_still_counts_once_and_a_window_that_is_over_can_be_billed(s
     assert (await w.consume(4, "job"))["used"] == (await w.settle("job", 4))["used"] == 4
     await billed.consume(1)
     assert await billed.windows("used", "overage", "closed") == [(180, 80, True), (1, 0, False)]
+
+
+async def test_a_window_that_was_running_is_told_when_it_closes_and_takes_credits(stack):
+    await stack.sql.execute("SELECT trueup.grant_plan('w', 'team', 'why'), trueup.consume('w', 'calls', 150)")
+    assert (await stack.cli("migrate")).code == 0
+    world = await new_world(stack)
+    w = await world.customer()
+    assert await news(world, "window", "used", "overage") == [(150, 50)]
+    await w.add(5, "pack")
+    assert await w.drain() == 205
 
 
 async def test_guards_go_on_holding_are_remembered_and_can_be_renewed(stack):

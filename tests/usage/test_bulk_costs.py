@@ -34,6 +34,10 @@ async def rows_read(sql, schema, statement):
         "lock_limit(n::text, 'members')",
         "consume(n::text, 'calls', 1, 'job')",
         "settle(n::text, 'calls', 'job', 1)",
+        "reserve(n::text, 'calls', 1, 'job', member => 'ann')",
+        "add_credits(n::text, 'calls', 1, 'pack', 'why')",
+        "revoke_credits(n::text, 'calls', 'pack', 'why')",
+        "cap_member(n::text, 'calls', 'ann', 1)",
     ],
 )
 async def test_many_calls_in_one_statement(stack, call):

@@ -14,7 +14,7 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL SELECT 4, NULL, customer_id FROM trueup.unlinked_payers WHERE given.id IN (customer_id, subscription_id)
         -- A workspace that has only used quotas or been given credits.
         UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.counters WHERE workspace_id = given.id LIMIT 1)
-        UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.lots WHERE workspace_id = given.id LIMIT 1)
+        UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.lots WHERE workspace_id = given.id AND sign >= -1 LIMIT 1)
     ) AS found
     LEFT JOIN trueup.workspaces AS w ON w.workspace_id = found.workspace_id OR w.customer_id = found.customer_id
     ORDER BY preference LIMIT 1

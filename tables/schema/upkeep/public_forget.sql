@@ -29,7 +29,7 @@ BEGIN
             AND coalesce((SELECT workspace_id FROM trueup.workspaces WHERE customer_id = id), workspace) = workspace
     );
     PERFORM set_config('trueup.pruning', 'on', true);
-    FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.kept_windows, trueup.used_keys, trueup.lots,
+    FOREACH home IN ARRAY '{trueup.guards, trueup.counters, trueup.kept_windows, trueup.used_keys,
         trueup.draws, trueup.holds, trueup.member_caps, trueup.member_counts, trueup.past_allowances, trueup.reminders,
         trueup.grants, trueup.adjustments, trueup.history, trueup.inbox, trueup.queue, trueup.unconfirmed,
         trueup.workspaces, trueup.told}'::regclass[]
@@ -38,6 +38,9 @@ BEGIN
         GET DIAGNOSTICS erased = ROW_COUNT;
         had_any := had_any OR erased > 0;
     END LOOP;
+
+    DELETE FROM trueup.lots WHERE workspace_id = workspace AND sign >= -1; -- The condition is that of its index.
+    had_any := had_any OR FOUND;
 
     -- An earlier `forgotten` stays, or a reader that has yet to get it would keep the workspace.
     DELETE FROM trueup.announcements WHERE workspace_id = workspace AND kind <> 'forgotten';

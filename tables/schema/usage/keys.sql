@@ -7,9 +7,8 @@
 CREATE OR REPLACE FUNCTION trueup.recall(w trueup.counters, wanted text, OUT k trueup.used_keys) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF wanted IS NOT NULL THEN
-        SELECT * INTO k FROM trueup.used_keys
-        WHERE (workspace_id, quota, key) = (w.workspace_id, w.quota, wanted COLLATE "default") AND expires_at > w.seen_at;
-        IF FOUND THEN
+        SELECT * INTO k FROM trueup.used_keys WHERE (workspace_id, quota, key) = (w.workspace_id, w.quota, wanted);
+        IF k.expires_at > w.seen_at THEN -- Within the query, it could lead the planner to the index of all keys' ends.
             k.first_used_at := coalesce(k.first_used_at, w.seen_at);
             k.fixed := coalesce(k.fixed, k.counted);
             RETURN;
@@ -39,7 +38,8 @@ BEGIN
     w.held_credits := 0;
     FOR holds IN
         SELECT window_id, sum(units) AS units, min(ends_at) AS ends_at FROM trueup.holds
-        WHERE (workspace_id, quota) = (w.workspace_id, w.quota) AND (ends_at > w.seen_at) IS TRUE GROUP BY 1
+        WHERE (workspace_id, quota) = (w.workspace_id, w.quota) AND (ends_at > w.seen_at) IS TRUE -- Not by the index of ends.
+        GROUP BY 1
     LOOP
         w.valid_until := least(w.valid_until, holds.ends_at);
         IF holds.window_id IN (w.id, w.carried_from) THEN

@@ -22,6 +22,15 @@ LANGUAGE sql STABLE AS $$
     ORDER BY expires_at, is_paid, id
 $$;
 
+-- All of a workspace's. Their index serves only a query that names `sign`.
+CREATE OR REPLACE FUNCTION trueup.lots_of(workspace text) RETURNS SETOF trueup.lots LANGUAGE sql STABLE AS $$
+    SELECT * FROM trueup.lots WHERE workspace_id = workspace AND sign >= -1
+$$;
+
+CREATE OR REPLACE FUNCTION trueup.lots_in_debt(workspace text, name text) RETURNS SETOF trueup.lots LANGUAGE sql STABLE AS $$
+    SELECT * FROM trueup.lots WHERE (workspace_id, quota, sign) = (workspace, name, -1) ORDER BY expires_at, is_paid, id
+$$;
+
 -- A counter with the totals of its lots, of which `changed` replace their rows.
 CREATE OR REPLACE FUNCTION trueup.with_credits(INOUT w trueup.counters, changed trueup.lots[]) LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -32,7 +41,7 @@ BEGIN
         SELECT trueup.left_in(lot), expires_at FROM trueup.usable_lots(w.workspace_id, w.quota, w.seen_at) AS lot
         WHERE changed = '{}' OR id NOT IN (SELECT id FROM unnest(changed) WHERE id IS NOT NULL)
         UNION ALL
-        SELECT trueup.left_in(lot), expires_at FROM trueup.lots AS lot WHERE (workspace_id, quota, sign) = (w.workspace_id, w.quota, -1)
+        SELECT trueup.left_in(lot), expires_at FROM trueup.lots_in_debt(w.workspace_id, w.quota) AS lot
         UNION ALL
         SELECT trueup.left_in(lot), expires_at FROM unnest(changed) AS lot WHERE expires_at > w.seen_at
     ) AS each (units, expires_at);
@@ -122,8 +131,7 @@ BEGIN
     END IF;
     FOR lot IN SELECT * FROM trueup.usable_lots(w.workspace_id, w.quota, w.seen_at) WHERE source <> 'rollover' LOOP
         WHILE trueup.left_in(lot) > 0 AND w.owed + w.overrun > 0 LOOP
-            SELECT * INTO debtor FROM trueup.lots WHERE (workspace_id, quota, sign) = (w.workspace_id, w.quota, -1)
-            ORDER BY expires_at, is_paid, id LIMIT 1;
+            SELECT * INTO debtor FROM trueup.lots_in_debt(w.workspace_id, w.quota) LIMIT 1;
             paid := least(trueup.left_in(lot), coalesce(-trueup.left_in(debtor), w.overrun));
             PERFORM trueup.add_draw(trueup.as_draw(lot, coalesce(-debtor.id, w.id), true, paid));
             w := trueup.spend(w, lot.id, paid);

@@ -50,8 +50,8 @@ DECLARE
 BEGIN
     RETURN QUERY
     SELECT shown.* FROM (
-        SELECT lot FROM trueup.lots AS lot
-        WHERE lot.workspace_id = workspace AND id NOT IN (SELECT id FROM unnest(changed) WHERE id IS NOT NULL)
+        SELECT lot FROM trueup.lots_of(workspace) AS lot
+        WHERE id NOT IN (SELECT id FROM unnest(changed) WHERE id IS NOT NULL)
         UNION ALL
         SELECT lot FROM unnest(changed) AS lot
     ) AS lots, trueup.as_lot_row(lot, trueup.clock()) AS shown

@@ -13,35 +13,49 @@ END, 'infinity');
 CREATE OR REPLACE FUNCTION trueup.included_expiry(w trueup.counters) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN w.rollover = 0 THEN coalesce(w.resets_at, 'infinity') ELSE trueup.windows_after(w.resets_at, w.rollover, w) END;
 
+-- The quotas that roll over on some plan, and those that do or did for this workspace.
+CREATE OR REPLACE FUNCTION trueup.rolling_quotas(workspace text, on_some_plan text[]) RETURNS TABLE (quota text)
+LANGUAGE sql STABLE AS $$
+    SELECT unnest(on_some_plan)
+    UNION SELECT name FROM trueup.adjustments WHERE workspace_id = workspace AND kind = 'quotas' AND value ? 'rollover'
+    UNION SELECT quota FROM trueup.past_allowances WHERE workspace_id = workspace
+    UNION SELECT quota FROM trueup.counters WHERE workspace_id = workspace AND rollover > 0
+$$;
+
+-- When an allowance changed, if that was among announcements from `first` to `last`. Of those, a renewal leaves no history.
+CREATE OR REPLACE FUNCTION trueup.changed_at(workspace text, first timestamptz, last timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE STRICT
+RETURN coalesce((SELECT max(at) FILTER (WHERE at >= first) FROM trueup.history WHERE workspace_id = workspace), last);
+
 -- A window rolls over by the allowance that it had at its end, when perhaps nobody was calling. So the feed's writer, which
--- learns of every change, notes each allowance that rolls over.
+-- learns of every change, notes the allowances of those quotas.
 CREATE OR REPLACE FUNCTION trueup.note_allowances(workspace_ids text[], taken trueup.announcements[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    is_sold boolean := EXISTS (SELECT FROM trueup.plans WHERE jsonb_build_array(quotas, states) @? 'strict $.**.rollover');
-    each record;
+    on_some_plan text[] := ARRAY(
+        SELECT DISTINCT quota #>> '{}' FROM trueup.plans, jsonb_path_query(
+            jsonb_path_query_array(states, '$.*.quotas') || quotas, '$[*].keyvalue() ? (@.value.rollover > 0).key'
+        ) AS quota
+    );
 BEGIN
-    FOR each IN
-        SELECT workspace, max(a.at) AS changed_at FROM unnest(workspace_ids) AS workspace
-        LEFT JOIN unnest(taken) AS a ON (a.workspace_id, a.kind) = (workspace, 'entitlement')
-        WHERE is_sold
-            OR (SELECT true FROM trueup.adjustments WHERE workspace_id = workspace AND value ? 'rollover' LIMIT 1)
-            OR (SELECT true FROM trueup.past_allowances WHERE workspace_id = workspace LIMIT 1)
-        GROUP BY workspace
-    LOOP
-        CONTINUE WHEN trueup.known_as(each.workspace) = '';
-        INSERT INTO trueup.past_allowances
-        SELECT each.workspace, key, greatest(coalesce(each.changed_at, trueup.clock()), last.since + '1 microsecond'), has.*
-        FROM jsonb_each((trueup.resolve(each.workspace, trueup.clock(), is_fresh => true)).allowances)
-        CROSS JOIN LATERAL (
-            SELECT CASE WHEN value -> 'rollover' > '0' THEN (value ->> 'included')::bigint END,
-                   coalesce((value ->> 'rollover')::integer, 0)
-        ) AS has (included, rollover)
-        LEFT JOIN LATERAL (
-            SELECT * FROM trueup.past_allowances WHERE (workspace_id, quota) = (each.workspace, key) ORDER BY since DESC LIMIT 1
-        ) AS last ON true
-        WHERE (has.included, has.rollover) IS DISTINCT FROM (last.included, coalesce(last.rollover, 0));
-    END LOOP;
+    INSERT INTO trueup.past_allowances
+    SELECT workspace, rolling.quota,
+           greatest(coalesce(trueup.changed_at(workspace, first_at, last_at), trueup.clock()), last.since + '1 microsecond'), has.*
+    FROM (
+        SELECT workspace, min(a.at) AS first_at, max(a.at) AS last_at FROM unnest(workspace_ids) AS workspace
+        LEFT JOIN unnest(taken) AS a ON (a.workspace_id, a.kind) = (workspace, 'entitlement') GROUP BY workspace
+    ) AS changed
+    CROSS JOIN trueup.rolling_quotas(workspace, on_some_plan) AS rolling
+    CROSS JOIN LATERAL (
+        SELECT CASE WHEN rollover > 0 THEN included END, coalesce(rollover, 0)
+        FROM jsonb_to_record((trueup.resolve(workspace, trueup.clock(), is_fresh => true)).allowances -> rolling.quota)
+            AS allowance (included bigint, rollover integer)
+        WHERE trueup.known_as(workspace) <> ''
+    ) AS has (included, rollover)
+    LEFT JOIN LATERAL (
+        SELECT * FROM trueup.past_allowances WHERE (workspace_id, quota) = (workspace, rolling.quota) ORDER BY since DESC LIMIT 1
+    ) AS last ON true
+    WHERE (has.included, has.rollover) IS DISTINCT FROM (last.included, last.rollover);
 END $$;
 
 -- `old` with the allowance that was last seen before `moment`: by a call in `old`, or by the feed's writer. If there is a
@@ -49,14 +63,21 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.as_allowed_before(INOUT old trueup.counters, moment timestamptz, w trueup.counters)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    -- Such a workspace has only ever had the first plan, and the writer does not look at it.
+    IF trueup.known_as(w.workspace_id) = '' THEN
+        old.included := w.included;
+        old.rollover := CASE WHEN old.id > 0 OR old.used > 0 THEN w.rollover END;
+        RETURN;
+    END IF;
     WITH noted AS (
         SELECT since, included, rollover FROM trueup.past_allowances WHERE (workspace_id, quota) = (w.workspace_id, w.quota)
     ), last_change (since) AS (
         SELECT greatest(
-            (SELECT max(at) FROM trueup.announcements WHERE workspace_id IN (w.workspace_id, '') AND kind = 'entitlement'),
+            (SELECT trueup.changed_at(w.workspace_id, min(at), max(at)) FROM trueup.announcements
+             WHERE workspace_id IN (w.workspace_id, '') AND kind = 'entitlement'),
             (SELECT max(until) FROM trueup.grants WHERE workspace_id = w.workspace_id AND until <= trueup.clock()),
             (SELECT max(until) FROM trueup.adjustments WHERE workspace_id = w.workspace_id AND until <= trueup.clock())
-        ) WHERE trueup.known_as(w.workspace_id) <> ''
+        )
     )
     SELECT included, rollover INTO old.included, old.rollover FROM (
         SELECT *, false AS is_own FROM noted
