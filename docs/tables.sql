@@ -535,7 +535,7 @@ CREATE TABLE trueup.lots (
     CONSTRAINT a_key_has_one_lot UNIQUE (key, source, workspace_id, quota),
     PRIMARY KEY (id)
 );
-CREATE INDEX lots_in_order ON trueup.lots (workspace_id, quota, sign, expires_at, is_paid, id);
+CREATE INDEX lots_in_order ON trueup.lots (workspace_id, quota, sign, expires_at, is_paid, id) WHERE sign >= '-1'::integer;
 CREATE INDEX rollover_by_end ON trueup.lots (expires_at) WHERE source = 'rollover'::text;
 
 -- What has been spent of each lot, in the order of spending.

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.client.support import printed
-from tests.docs.markdown import ROOT
+from tests.docs.markdown import ROOT, blocks
 from trueup.client import REASONS
 
 CATALOGUES = {"bare": "[plans.free]"} | {
@@ -43,6 +43,15 @@ def test_typescript(node_project, tmp_path):
     strictest = """--noUncheckedIndexedAccess --exactOptionalPropertyTypes --noImplicitOverride --noUnusedLocals
         --noPropertyAccessFromIndexSignature --noImplicitReturns --erasableSyntaxOnly"""
     check([*tsc, *strictest.split(), "--lib", "es2020", *(f"{name}.ts" for name in CATALOGUES)], tmp_path)
+
+
+def test_the_guides_streamed_call(node_project, tmp_path):
+    ((_, catalogue), (_, example)) = blocks(ROOT / "docs/usage.md", "toml", "ts")
+    (tmp_path / "trueup.ts").write_text(printed(tmp_path, "typescript", catalogue))
+    (tmp_path / "answer.ts").write_text(example)
+    check(
+        [node_project / "node_modules/.bin/tsc", "--noEmit", "--strict", "--module", "nodenext", "answer.ts"], tmp_path
+    )
 
 
 def test_python(tmp_path):

@@ -85,6 +85,10 @@ async def test_the_sql_reference(stack):
     assert described == list(await stack.details("any"))
 
 
+async def test_the_guide_to_selling_usage(stack):
+    assert await follow(stack, "usage.md") == 18
+
+
 async def test_the_catalogue_page(stack):
     await follow(stack, "catalogue.md")
     await stack.store("w", ("past_due", "price_business", 10))
