@@ -247,6 +247,41 @@ const scenes = {
     assert.equal(await input.inputValue(), "");
   },
 
+  async summaries(open) {
+    const page = await open();
+    await page.setViewportSize({ width: 360, height: 640 });
+    await sees(page, "#credits", /130 available.*100 of 200.*Extra credits30.*Starts again on/s);
+
+    // The model waits after three words of row1's summary.
+    await page.getByLabel("Project to summarize").press("ArrowDown");
+    await page.keyboard.press("Tab");
+    for (const _ of [1, 2]) await page.keyboard.press("Enter");
+    await sees(page, "#written", /^“row1” was started$/);
+    await sees(page, "#credits", /70 available.*Held while a summary runs60/s);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+    await page.reload();
+    await sees(page, "#credits .usage", "127 available");
+
+    // It is made and paid for, and the answer is lost.
+    await page.route("**/summaries", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    for (const text of ["does not answer", "is not charged twice"]) {
+      await button(page, "Summarize").press("Enter");
+      await sees(page, "#message", text);
+      await hasFocus(page, "Summarize");
+    }
+    await sees(page, "#credits .usage", "92 available");
+
+    await page.keyboard.press("Enter");
+    await sees(page, "#written", "This summary cost 35 AI credits.");
+    await hasFocus(page, "Summarize");
+    await page.keyboard.press("Enter");
+    await sees(page, "#message", /needs 60 AI credits to start, and you have 57\. They start again on/);
+    await page.locator("#message").getByRole("button", { name: "Upgrade to Team" }).waitFor();
+    await api("POST", "/billing/trial");
+    await sees(page, "#credits", "5,000 of 5,000");
+    await page.locator("#message").waitFor({ state: "hidden" });
+  },
+
   async stale(open) {
     const page = await open();
     await sees(page, "#stale", "We could not confirm your Team plan");
@@ -296,7 +331,9 @@ const scenes = {
     await sees(page, "#name", markup);
     await addProject(page, markup);
     await sees(page, "#projects .label", markup);
-    assert.equal(await page.locator("option:checked").textContent(), markup);
+    assert.equal(await page.locator("#workspaces option:checked").textContent(), markup);
+    await button(page, "Summarize").click();
+    await sees(page, "#written", markup);
     assert.equal(await page.locator("img, b").count(), 0);
 
     await page.getByLabel("Member's email").fill("o'brien@example.com");

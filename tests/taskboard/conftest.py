@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.harness import made_once
-from tests.taskboard.rig import EXAMPLE, Site
+from tests.taskboard.rig import EXAMPLE, NODE, Site
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,14 @@ async def site(tmp_path_factory):
                 shutil.copytree(EXAMPLE, site.example, ignore=shutil.ignore_patterns("node_modules"))
             await site.start()
         yield site
+
+
+@pytest.fixture(scope="session")
+def role_url(site):
+    """What the start command gives the server, from a second set-up while that server runs."""
+    ran = site.run(*NODE, "src/setup.ts", **site.settings)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout.strip()
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from trueup.local.process import Child
 from trueup.local.service import environment
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "taskboard"
+NODE = ("node", "--import", "tsx")
 # Nothing in the background may renew a sync that a test has aged.
 _NO_REPAIRS = {"TRUEUP_STALE_SECONDS": 1_000_000, "TRUEUP_SCAN_SECONDS": 0, "TRUEUP_EVENTS_SECONDS": 0}
 
@@ -56,7 +57,7 @@ class Site:
         """The one command, with a relative path and with settings in the shell that it must not use."""
         others = {"DATABASE_URL": "not a database", "STRIPE_API_KEY": "sk_test_not_the_sandbox"}
         command = [self.example / "start", self.data_dir.name]
-        env = environment(others | {"TASKBOARD_PORT": self.port})
+        env = environment(others | {"TASKBOARD_PORT": self.port, "TASKBOARD_WORD_MS": 0})
         self.app = Child("Taskboard", command, log=self.folder / "taskboard.log", env=env, cwd=self.folder)
         self._exits.enter_context(self.app)
         self.app.wait_until(lambda: f"Taskboard is ready at {self.url}" in self.app.output(), 240)
@@ -137,6 +138,21 @@ class Workspace:
 
     async def cancel(self):
         return await self.in_portal("Cancel now")
+
+    async def summarize(self, project, **fields):
+        """The response, as soon as it begins."""
+        url = f"{self.site.url}/api/workspaces/{self.id}/projects/{project}/summaries"
+        return await self.site.http.post(url, json=fields)
+
+    @contextlib.asynccontextmanager
+    async def model_waits(self, project, after):
+        """Meanwhile, each summary of this project stops after that many words."""
+        async with self.site.sql.acquire() as holder, holder.transaction():
+            await holder.execute("SELECT pg_advisory_xact_lock(hashtext($1), $2)", project, after)
+            yield
+
+    async def spend(self, ai_credits):
+        await self.site.sql.execute("SELECT trueup.consume($1::text, 'ai_credits', $2)", self.id, ai_credits)
 
     async def override(self, plan):
         await self.site.sql.execute("SELECT trueup.set_override($1, $2, NULL, 'why', NULL)", self.id, plan)

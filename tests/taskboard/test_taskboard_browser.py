@@ -129,3 +129,12 @@ async def test_a_slow_save_loses_no_typing_and_a_lost_answer_makes_no_duplicate(
     await play(workspace, "slowAndLostSaves")
     _, stored = await workspace.call("GET", "")
     assert [each["name"] for each in stored["projects"]] == ["First project", "Second project", "Third project"]
+
+
+@pytest.mark.long
+async def test_a_summary_streams_beside_its_hold_and_each_is_paid_for_once(site, workspace):
+    _, second = await workspace.fill("projects", 2)
+    await workspace.spend(100)
+    await site.sql.execute("SELECT trueup.add_credits($1::text, 'ai_credits', 30, 'gift', 'why')", workspace.id)
+    async with workspace.model_waits(second, after=3):
+        await play(workspace, "summaries")

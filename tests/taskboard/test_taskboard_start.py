@@ -5,18 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.harness import until
-from tests.taskboard.rig import EXAMPLE
+from tests.taskboard.rig import EXAMPLE, NODE
 from trueup.cli import cli
-
-NODE = ("node", "--import", "tsx")
-
-
-@pytest.fixture(scope="module")
-def role_url(site):
-    """What the start command gives the server, from a second set-up while that server runs."""
-    ran = site.run(*NODE, "src/setup.ts", **site.settings)
-    assert ran.returncode == 0, ran.stderr
-    return ran.stdout.strip()
 
 
 def test_strict_typescript_passes(site):

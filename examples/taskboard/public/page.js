@@ -1,8 +1,8 @@
 // Joins clicks and forms to the routes, and keeps the page current.
 
 import * as problem from "./problem.js";
-import { call, create } from "./server.js";
-import { $, ask, download, show, showBilling, showInsights } from "./view.js";
+import { call, create, stream } from "./server.js";
+import { $, ask, download, show, showBilling, showInsights, showSummary } from "./view.js";
 import { dropWarning } from "./words.js";
 
 const POLL_MS = 3000;
@@ -79,6 +79,11 @@ const ACTIONS = {
   async dropPack() {
     const warning = ($("#dropping p").textContent = dropWarning(workspace.billing));
     if (!warning || (await ask($("#dropping")))) await bill("packs", { count: packs() - 1 });
+  },
+  async summarize() {
+    const lines = await stream(here(`/projects/${$("#summaries select").value}/summaries`));
+    void refresh(); // The hold is there now, and may be gone by the next poll.
+    await showSummary(lines);
   },
   async rename(id) {
     const input = $("#renaming input");

@@ -8,7 +8,7 @@ const READING_MS = 8000;
 let isOver = () => true;
 
 const allowed = (billing) =>
-  JSON.stringify(billing && [billing.limits, billing.quotas, billing.features, billing.usage]);
+  JSON.stringify(billing && [billing.limits, billing.quotas, billing.features, billing.usage, billing.aiCredits]);
 
 function tell(text, test, action) {
   showRemedy(action);
@@ -22,7 +22,7 @@ export const clear = () => tell("", () => true);
 /** The page could not be refreshed. */
 export const unreachable = (error) => tell(error.message, () => true);
 
-/** A refusal lasts until the plan or the usage changes. Any other failure lasts long enough to be read. */
+/** A refusal lasts until the plan, the usage or the balance changes. Any other failure lasts long enough to be read. */
 export function failed(error, billing) {
   const until = Date.now() + READING_MS;
   if (error.status !== 402 || !billing) return tell(error.message, () => Date.now() > until);

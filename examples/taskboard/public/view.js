@@ -40,6 +40,17 @@ function row(id, label, actions, className = "") {
   return element("li", { className }, element("span", { className: "label" }, label), ...buttons);
 }
 
+function showBalance(balance) {
+  const taken = balance.used + balance.held;
+  $("#credits .usage").textContent = words.available(balance);
+  $("#credits progress").value = balance.available === 0 ? 1 : taken / (taken + (balance.available ?? Infinity));
+  $("#credits").classList.toggle("full", balance.available === 0);
+  list("#credits dl", words.balanceParts(balance), ([name, figure]) =>
+    element("div", {}, element("dt", {}, name), element("dd", {}, figure)),
+  );
+  $("#credits .action p").textContent = words.resets(balance.resetsAt);
+}
+
 export function showBilling(billing) {
   $("#plan").textContent = `${words.planName(billing.effectivePlan)} plan`;
   $("#plan").classList.toggle("paid", billing.effectivePlan !== "free");
@@ -61,7 +72,8 @@ export function showBilling(billing) {
     $(`#${name} progress`).value = isFull ? 1 : used / (limit ?? Infinity);
     $(`#${name}`).classList.toggle("full", isFull);
   }
-  $("#resets").textContent = words.resets(billing);
+  $("#resets").textContent = words.resets(billing.exportsResetAt);
+  showBalance(billing.aiCredits);
   $("#insights .usage").hidden = billing.features.insights;
   if (!billing.features.insights) showInsights(null);
 }
@@ -70,6 +82,18 @@ export function showInsights(found) {
   $("#insights p").textContent = found
     ? `Started in the last 30 days: ${found.started}. Of those, archived: ${found.archived}.`
     : "How your projects went in the last 30 days.";
+}
+
+/** Draws a summary as its lines come. A screen reader waits for the end. */
+export async function showSummary(lines) {
+  const place = $("#written");
+  place.ariaBusy = "true";
+  place.replaceChildren();
+  try {
+    for await (const { text, cost } of lines) place.append(text ?? element("small", {}, words.cost(cost)));
+  } finally {
+    place.ariaBusy = null;
+  }
 }
 
 export function show(all, workspace) {
@@ -87,6 +111,9 @@ export function show(all, workspace) {
       ? row(id, name, { rename: "Rename", restore: "Restore" }, "archived")
       : row(id, name, { rename: "Rename", archive: "Archive" }),
   );
+  const chosen = $("#summaries select").value;
+  list("#summaries select", workspace.projects, ({ id, name }) => new Option(name, id, false, id === chosen));
+  $("#summaries .action").hidden = !workspace.projects.length;
   list("#members ul", workspace.members, ({ id, email }) => row(id, email, { remove: "Remove" }));
   list("#activity ul", workspace.activity, ({ at, text }) =>
     element(

@@ -68,7 +68,23 @@ export function offers(b) {
 
 export const allowance = (b, name) => ({ ...b.limits, ...b.quotas })[name];
 
-export const resets = (b) => (b.exportsResetAt ? `Starts again on ${day(b.exportsResetAt)}.` : "");
+export const resets = (time) => (time ? `Starts again on ${day(time)}.` : "");
+
+const figure = (count) => count.toLocaleString("en");
+
+export const available = ({ available }) => (available === null ? "No limit" : `${figure(available)} available`);
+
+/** What the balance is made of. Only the plan's part is shown when it is 0. */
+export function balanceParts({ included, includedLeft, credits, held, debt }) {
+  return [
+    ["Left of this month's plan", included === null ? "No limit" : `${figure(includedLeft)} of ${figure(included)}`],
+    credits && ["Extra credits", figure(credits)],
+    held && ["Held while a summary runs", figure(held)],
+    debt && ["Owed", figure(debt)],
+  ].filter(Boolean);
+}
+
+export const cost = (count) => `This summary cost ${count} AI credits.`;
 
 /** What could be bought to get more of this. In a trial, an upgrade would raise nothing. */
 function remedy(b, name) {

@@ -4,13 +4,34 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { desc, eq } from "drizzle-orm";
 import { db, rootCause } from "./clients.js";
 import { activity, feedCursor } from "./schema.js";
-import { type Change, changes, cursorIsLost, type Plan, type WhatHappened } from "./trueup.js";
+import { type Change, changes, type CreditsNews, cursorIsLost, type Plan, type Quota, type WhatHappened } from "./trueup.js";
 
 const PLANS: Record<Plan, string> = { free: "Free", team: "Team" };
+const UNITS: Record<Quota, string> = { exports: "export", ai_credits: "AI credit" };
+
+const amountOf = (quota: Quota, count: number) => `${count.toLocaleString("en")} ${UNITS[quota]}${count === 1 ? "" : "s"}`;
+
+/** A lot's `reason` is left out: support wrote it for itself. */
+function creditsSentence(news: CreditsNews): string {
+  const amount = amountOf(news.quota, news.event === "low" ? news.threshold : news.units);
+  return {
+    added: `Received ${amount}`,
+    taken_back: `Had ${amount} taken back`,
+    restored: `Had ${amount} given back`,
+    expired: `${amount} expired unused`,
+    low: `The balance fell below ${amount}`,
+  }[news.event];
+}
 
 /** Null for a change that is no news to a user. A word that trueup adds fails the type check until it is here. */
 function sentence(change: Exclude<Change, { kind: "forgotten" }>): string | null {
   if (change.kind === "quota") return `Used ${change.new.threshold}% of the month's ${change.new.name}`;
+  if (change.kind === "credits") return creditsSentence(change.new);
+  if (change.kind === "window") {
+    // Only for a month with overage, which no plan in plans.toml allows. An application would bill it from here.
+    const { quota, overage } = change.new;
+    return `${change.old ? "A past month was corrected to" : "The month ended with"} ${amountOf(quota, overage)} over the plan`;
+  }
   const { new: now, direction } = change;
   const [plan, bought] = [PLANS[now.effectivePlan], PLANS[now.syncedPlan]];
   // A trial or an override may keep the plan as it was.

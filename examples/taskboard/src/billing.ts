@@ -6,16 +6,18 @@ import { db, stripe } from "./clients.js";
 import * as input from "./input.js";
 import { setPacks } from "./packs.js";
 import { workspaces } from "./schema.js";
-import { afterCheckout, catalogue, checkout, entitlement, portal, startTrial, usage } from "./trueup.js";
+import { afterCheckout, balance, catalogue, checkout, entitlement, portal, startTrial, usage } from "./trueup.js";
 
 export async function billingOf(id: string) {
   const [own] = await db.select().from(workspaces).where(eq(workspaces.id, id));
   // A browser has no use for Stripe's ids, or for revisions.
   const { customerId, subscriptionId, priceId, revision, syncedRevision, ...plan } = await entitlement(db, id);
-  const readings = await usage(db, id);
+  // Holds and added credits make "used of included" say too little about AI credits, so they have a balance instead.
+  const readings = (await usage(db, id)).filter(({ name }) => name !== "ai_credits");
   return {
     ...plan,
     usage: Object.fromEntries(readings.map(({ name, used }) => [name, used])),
+    aiCredits: await balance(db, id, "ai_credits"),
     exportsResetAt: readings.find(({ name }) => name === "exports")?.resetsAt,
     packSize: (await catalogue(db)).addons.find(({ name }) => name === "project_pack")?.limits.projects,
     ownTrialEnd: own!.trialEnd,

@@ -1,12 +1,12 @@
 // What a request may say. Anything else is a 4xx answer that names the field.
 
 import { randomUUID } from "node:crypto";
-import { eq } from "drizzle-orm";
+import { and, eq } from "drizzle-orm";
 import type { Context } from "hono";
 import { HTTPException } from "hono/http-exception";
 import { z } from "zod";
 import { db } from "./clients.js";
-import { type Workspace, workspaces } from "./schema.js";
+import { type Project, projects, type Workspace, workspaces } from "./schema.js";
 
 export const name = z
   .string("must be text")
@@ -77,4 +77,11 @@ export function id(c: Context, kind: "workspace" | "member" | "project"): string
 export async function workspace(c: Context): Promise<Workspace> {
   const [found] = await db.select().from(workspaces).where(eq(workspaces.id, id(c, "workspace")));
   return found ?? missing("workspace");
+}
+
+/** The path's, if it is in the path's workspace. */
+export async function project(c: Context): Promise<Project> {
+  const isThisOne = and(eq(projects.workspaceId, (await workspace(c)).id), eq(projects.id, id(c, "project")));
+  const [found] = await db.select().from(projects).where(isThisOne);
+  return found ?? missing("project");
 }

@@ -32,6 +32,8 @@ export const projects = taskboard.table("projects", {
   createdAt: createdAt(),
 });
 
+export type Project = typeof projects.$inferSelect;
+
 export const activity = taskboard.table("activity", {
   id: bigint("id", { mode: "number" }).primaryKey(),
   workspaceId: text("workspace_id").notNull(),

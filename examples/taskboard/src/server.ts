@@ -12,7 +12,9 @@ import { followFeed } from "./activity.js";
 import { api } from "./api.js";
 import { billingApi } from "./billing.js";
 import { LOOPBACK, quit, rootCause } from "./clients.js";
-import { limitReached } from "./trueup.js";
+import { MAX_WORDS } from "./model.js";
+import { summariesApi } from "./summaries.js";
+import { type LimitReached, limitReached } from "./trueup.js";
 
 const app = new Hono();
 
@@ -25,17 +27,19 @@ app.use(async (c, next) => {
 app.use(bodyLimit({ maxSize: 16_384, onError: (c) => c.json({ error: "The body must be at most 16 KiB." }, 413) }));
 app.route("/api/workspaces", api);
 app.route("/api/workspaces/:workspace/billing", billingApi);
+app.route("/api/workspaces/:workspace/projects/:project/summaries", summariesApi);
 app.get("*", serveStatic({ root: fileURLToPath(new URL("../public", import.meta.url)) }));
 
 app.notFound((c) => c.json({ error: `There is no route ${c.req.method} ${c.req.path}.` }, 404));
 
+function refusal({ resource, plan, limit, resetsAt, available }: LimitReached): string {
+  if (resource === "ai_credits") return `A summary needs ${MAX_WORDS} AI credits to start, and you have ${available}.`;
+  return `The ${plan} plan allows ${limit} ${resource}${resetsAt ? " a month" : ""}.`;
+}
+
 app.onError((error, c) => {
   const reached = limitReached(error);
-  if (reached) {
-    const period = reached.resetsAt ? " a month" : "";
-    const error = `The ${reached.plan} plan allows ${reached.limit} ${reached.resource}${period}.`;
-    return c.json({ error, ...reached }, 402);
-  }
+  if (reached) return c.json({ error: refusal(reached), ...reached }, 402);
   if (error instanceof HTTPException) return c.json({ error: error.message }, error.status);
   console.error(`${c.req.method} ${c.req.path}: ${rootCause(error)}`);
   if (error instanceof Stripe.errors.StripeError) {

@@ -24,7 +24,7 @@ async function install(): Promise<URL> {
 }
 
 try {
-  if (!("insights" in (await entitlement(db, "any")).features)) {
+  if (!("ai_credits" in (await entitlement(db, "any")).quotas)) {
     quit("trueup has another catalogue. Start `trueup dev` with --plans examples/taskboard/plans.toml.");
   }
   const url = await install();

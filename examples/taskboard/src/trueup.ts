@@ -11,7 +11,7 @@ export type Addon = "project_pack";
 
 export type Limit = "members" | "projects";
 
-export type Quota = "exports";
+export type Quota = "ai_credits" | "exports";
 
 export type Feature = "insights";
 
@@ -23,6 +23,7 @@ export type Limits = {
 };
 
 export type Quotas = {
+  "ai_credits": number | null;
   "exports": number | null;
 };
 
