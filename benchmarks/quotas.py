@@ -140,7 +140,7 @@ async def measure(folder: Path, size: int, seconds: float) -> Figures:
         await system.sql.execute("CHECKPOINT")
 
         click.echo(f"{size:,} workspaces: counting...", err=True)
-        used, from_credits = await owner.fetchrow(_TOTALS) or ()
+        ((used, from_credits),) = await owner.fetch(_TOTALS)
         times: dict[Call, tuple[float, float]] = {}
         for calls in _ROUNDS:
             taken = await _times(url, owner, calls, groups, chance)
@@ -154,7 +154,7 @@ async def measure(folder: Path, size: int, seconds: float) -> Figures:
                 made = sum(await asyncio.gather(*(_repeat(c, call, chance, among, seconds) for c in connections)))
                 rates[f"{call.name}, {spread}"] = made / seconds
                 used += made * (call is _PLAIN)
-        check(tuple(await owner.fetchrow(_TOTALS) or ()) == (used, from_credits), "Not every call was counted once")
+        check(await owner.fetch(_TOTALS) == [(used, from_credits)], "Not every call was counted once")
         for connection in (owner, *connections):
             await connection.close()
     return Figures(times, rates)

@@ -419,6 +419,7 @@ CREATE TABLE trueup.counters (
     movable bigint NOT NULL DEFAULT 0, -- Of the included part: see usage/spending.sql
     early_overage bigint NOT NULL DEFAULT 0, -- The overage when credits last came
     is_idle boolean NOT NULL DEFAULT false, -- Until something is counted or held
+    warned_of_hold boolean NOT NULL DEFAULT false, -- Whether its last warning of a low balance was for a hold alone
     overage_cap bigint, -- From here on, the columns are the quota's, and mean nothing in a kept window
     above_at timestamptz, -- When a call last left it at or above warn_below. NULL if one left it below
     warn_at integer[], -- From here on, what the last call worked out, for the next to reuse
@@ -460,6 +461,7 @@ CREATE TABLE trueup.kept_windows (
     movable bigint NOT NULL DEFAULT 0,
     early_overage bigint NOT NULL DEFAULT 0,
     is_idle boolean NOT NULL DEFAULT false,
+    warned_of_hold boolean NOT NULL DEFAULT false,
     overage_cap bigint,
     above_at timestamptz,
     warn_at integer[],

@@ -15,6 +15,7 @@ BEGIN
             ADD COLUMN movable bigint NOT NULL DEFAULT 0,
             ADD COLUMN early_overage bigint NOT NULL DEFAULT 0,
             ADD COLUMN is_idle boolean NOT NULL DEFAULT false,
+            ADD COLUMN warned_of_hold boolean NOT NULL DEFAULT false,
             ADD COLUMN overage_cap bigint,
             ADD COLUMN above_at timestamptz,
             ADD COLUMN warn_at integer[],

@@ -49,6 +49,13 @@ async def test_it_warns_once_for_each_fall(world, w):
     assert await warnings(world) == [8]
 
 
+async def test_holds_near_the_threshold_warn_once_and_the_real_fall_once_more(world, w):
+    for job in "abcdefgh":
+        await w.reserve(20 if job == "h" else 30, job, quota="tokens")
+        await w.settle(job, 10, "tokens")
+    assert await warnings(world) == [20, 20]
+
+
 async def test_a_workspace_that_was_never_above_is_not_warned(world):
     await (await world.customer()).consume(5, quota="tokens")
     assert await warnings(world) == []

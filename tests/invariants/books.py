@@ -199,7 +199,7 @@ class OrderDoesNotMatter(Spending):
 
     def terms_now(self):
         query = """
-            SELECT id, included, stop_at, overage_cap, ARRAY(SELECT id FROM trueup.lots WHERE expires_at <= test_now())
+            SELECT id, included, stop_at, overage_cap, (SELECT count(*) FROM trueup.lots WHERE expires_at <= test_now())
             FROM trueup.window_now('tidy', 'calls')
         """
         return str(self.run(self.sql.fetchrow(query)))

@@ -469,6 +469,7 @@ class AsyncTrueup:
 
         With no cost set, work that returns costs `amount`, and work that raises costs nothing. Call it outside an
         atomic block: it commits before the work and after it, and rolls back what failed work left open.
+        A key counts only its last run, so if a browser chooses it, check `hold.balance.repeated`.
         """
         hold = Hold(await self.reserve(workspace, quota, amount, key=key, lasts=lasts, member=member))
 

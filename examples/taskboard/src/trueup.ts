@@ -369,7 +369,7 @@ export function settle(db: Database, workspace: WorkspaceId, quota: Quota, { key
 /**
  * Reserves, runs `work`, and settles for the `cost` that it has set, rounded up, also if it throws. With no cost set, work
  * that returns costs `amount`, and work that throws costs nothing. Give it a pool: in a transaction, the workspace's other
- * calls would wait for the work.
+ * calls would wait for the work. A key counts only its last run, so if a browser chooses it, check `hold.balance.repeated`.
  */
 export async function withHold<T>(
   pool: Database,

@@ -49,7 +49,8 @@ BEGIN
     SELECT (array_agg(new ORDER BY id DESC))[1] INTO told FROM trueup.feed
     WHERE workspace_id = workspace AND kind = 'window' AND new @> jsonb_build_object('quota', name, 'window_id', w.id);
     IF (shown.overage > 0 OR told IS NOT NULL)
-        AND (told -> 'used', told -> 'from_credits', told -> 'overage') IS DISTINCT FROM (news -> 'used', news -> 'from_credits', news -> 'overage')
+        AND (told -> 'used', told -> 'from_credits', told -> 'overage')
+            IS DISTINCT FROM (news -> 'used', news -> 'from_credits', news -> 'overage')
     THEN
         newest_id := trueup.add_to_feed(newest_id, workspace, 'window', told, news);
     END IF;

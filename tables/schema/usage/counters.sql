@@ -74,7 +74,7 @@ BEGIN
         included = w.included, stop_at = w.stop_at, rollover = w.rollover, overage_cap = w.overage_cap,
         used = w.used, from_credits = w.from_credits, overage = w.overage, overrun = w.overrun, rolled = w.rolled,
         movable = w.movable, early_overage = w.early_overage, warned = w.warned, above_at = w.above_at,
-        warn_at = w.warn_at, warn_below = w.warn_below,
+        warned_of_hold = w.warned_of_hold, warn_at = w.warn_at, warn_below = w.warn_below,
         credits = w.credits, owed = w.owed, next_expiry = w.next_expiry, held = w.held, held_credits = w.held_credits,
         seen_at = w.seen_at, valid_until = w.valid_until, inputs = w.inputs
     WHERE (workspace_id, quota) = (w.workspace_id, w.quota);

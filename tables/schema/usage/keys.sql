@@ -15,7 +15,8 @@ BEGIN
         END IF;
     END IF;
     k := ROW(
-        w.workspace_id, w.quota, wanted, NULL, NULL, 0, false, w.id, w.included, w.stop_at, w.overage_cap, w.seen_at, NULL, false, 0, NULL
+        w.workspace_id, w.quota, wanted, NULL, NULL, 0, false, w.id, w.included, w.stop_at, w.overage_cap, w.seen_at,
+        NULL, false, 0, NULL
     )::trueup.used_keys;
 END $$;
 

@@ -37,6 +37,14 @@ CREATE OR REPLACE FUNCTION trueup.announce_credits(w trueup.counters, lot trueup
 LANGUAGE sql RETURN trueup.announce_usage(w, 'credits', trueup.lot_news(w, lot, event, units), '{}');
 
 -- warn_below. A counter's above_at is when a call last left it at or above that, and NULL if it left it below.
+--
+-- Near the threshold, each hold takes the balance below it and each settlement back above. So a window warns of one such dip,
+-- and then only of a fall that no hold explains.
+
+CREATE OR REPLACE FUNCTION trueup.is_low(w trueup.counters) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN (w.warn_below > CASE
+    WHEN w.warned_of_hold AND w.above_at IS NOT NULL THEN trueup.remaining(w) ELSE trueup.available(w)
+END) IS TRUE;
 
 CREATE OR REPLACE FUNCTION trueup.low_news(w trueup.counters) RETURNS jsonb LANGUAGE sql STABLE SET timezone = 'UTC'
 RETURN jsonb_build_object(
@@ -48,7 +56,7 @@ RETURN jsonb_build_object(
 -- downgrade.
 CREATE OR REPLACE FUNCTION trueup.has_fallen(w trueup.counters) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF w.above_at IS NULL OR (trueup.available(w) < w.warn_below) IS NOT TRUE THEN
+    IF w.above_at IS NULL OR NOT trueup.is_low(w) THEN
         RETURN false;
     END IF;
     RETURN w.above_at = 'infinity' OR NOT EXISTS (
@@ -60,13 +68,16 @@ END $$;
 -- At the start of a call. If it is above now, a fall is this call's own doing, and nobody can have told of it.
 CREATE OR REPLACE FUNCTION trueup.before_a_fall(INOUT w trueup.counters) LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    w.above_at := CASE WHEN trueup.available(w) < w.warn_below THEN w.above_at ELSE 'infinity' END;
+    w.above_at := CASE WHEN trueup.is_low(w) THEN w.above_at ELSE 'infinity' END;
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.warned_if_low(INOUT w trueup.counters) LANGUAGE plpgsql AS $$
 BEGIN
     IF trueup.has_fallen(w) THEN
         PERFORM trueup.announce_usage(w, 'credits', trueup.low_news(w), '{}');
+        w.warned_of_hold := trueup.remaining(w) >= w.warn_below;
+        w.above_at := NULL;
+    ELSE
+        w.above_at := CASE WHEN trueup.is_low(w) THEN NULL ELSE w.seen_at END;
     END IF;
-    w.above_at := CASE WHEN trueup.available(w) < w.warn_below THEN NULL ELSE w.seen_at END;
 END $$;

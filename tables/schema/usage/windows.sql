@@ -70,7 +70,7 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.emptied(INOUT w trueup.counters) LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     w.used := 0; w.from_credits := 0; w.overage := 0; w.overrun := 0; w.rolled := 0;
-    w.movable := 0; w.early_overage := 0; w.warned := 0; w.is_idle := true;
+    w.movable := 0; w.early_overage := 0; w.warned := 0; w.warned_of_hold := false; w.is_idle := true;
 END $$;
 
 -- What a window that is new takes from the counter of another series. A change of plan is no refill for a calendar
