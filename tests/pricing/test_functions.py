@@ -1,6 +1,7 @@
 """Features, trials, grants and adjustments, as an application and an operator call them."""
 
 import asyncio
+import json
 from uuid import uuid4
 
 import asyncpg
@@ -141,6 +142,7 @@ FORMS += [{"per_seat": 2}, {"per_seat": 2, "base": 1}, {"per_seat": 2, "bass": 1
 FORMS += [{"included": 5}, {"stop_at": 5}, {"included": "unlimited"}, {"included": "unlimited", "stop_at": 5}]
 FORMS += [{"included": 5, "stop_at": stop} for stop in (4, 5, "unlimited", True)]
 FORMS += [{"included": 5, "resets": resets} for resets in ("day", "week", 1)]
+FORMS += [{"included": 5, key: n} for key in ("per_seat", "rollover") for n in (0, 1, 121, -1, "1")]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("limits", "members"), ("quotas", "api_calls"), ("features", "sso")])
@@ -148,9 +150,8 @@ async def test_an_adjustment_takes_exactly_the_forms_that_the_file_does(stack, k
     for form in FORMS:
         try:
             text = CATALOGUE + f'[plans.new]\nextends = "free"\n{kind} = {toml({name: form})}'
-            plan = parse_catalogue(text).plans[-1]
-            value = getattr(plan, kind)[name]
-            by_file = (vars(value) if kind == "quotas" else value, plan.per_seat.get(name, 0))
+            plan = (catalogue := parse_catalogue(text)).plans[-1]
+            by_file = (json.loads(catalogue.to_json())["plans"][-1][kind][name], plan.per_seat.get(name, 0))
         except TrueupError:
             by_file = None
         try:

@@ -33,8 +33,11 @@ def test_released_migrations_are_unedited():
 
 
 def test_new_migrations_hold_no_functions_or_views():
+    """They may move an old one out of a new one's way."""
     for path in MIGRATIONS[9:]:
-        assert not re.search(r"(CREATE|REPLACE|ALTER) (FUNCTION|VIEW)", path.read_text()), "use tables/schema/"
+        assert not re.search(r"(CREATE|REPLACE|ALTER) (FUNCTION|VIEW)(?! %s RENAME)", path.read_text()), (
+            "use tables/schema/"
+        )
 
 
 def test_changed_functions_come_with_a_new_version(released_python):

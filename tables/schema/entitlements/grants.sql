@@ -68,7 +68,7 @@ BEGIN
             || 'That may also have per_seat, resets, and a rollover of up to {{MOST_ROLLOVER}}.';
         parts := '{"stop_at": "unlimited"}' || coalesce(parts, jsonb_build_object('included', written, 'stop_at', written));
         IF parts - '{included,stop_at,resets,per_seat,rollover}'::text[] = '{}'
-            AND trueup.is_count(coalesce(parts -> 'per_seat', '0'))
+            AND trueup.is_count(coalesce(parts -> 'per_seat', '1')) AND coalesce(parts -> 'per_seat', '1') > '0'
             AND trueup.is_count(coalesce(parts -> 'rollover', '0')) AND coalesce(parts -> 'rollover', '0') <= '{{MOST_ROLLOVER}}'
             AND (trueup.is_count(parts -> 'included') OR parts -> 'included' = '"unlimited"')
             AND (parts -> 'stop_at' = '"unlimited"' OR (
