@@ -1,5 +1,6 @@
 """Adding credits, the order of spending, expiry, taking back and debt."""
 
+import itertools
 from datetime import timedelta
 
 import asyncpg
@@ -148,6 +149,19 @@ async def test_units_go_back_to_where_they_came_from(world, w):
         assert part(await w.settle("first", amount), "included_left", "credits") == left
     await world.wait(days=0.5)
     assert await w.lots("spent") == [(10,), (30,)]
+
+
+async def test_the_order_of_settling_does_not_decide_whether_credits_are_spent(world):
+    for number, order in enumerate(itertools.permutations([("a", 20), ("b", 60), ("c", 15)])):
+        w = await world.customer(f"w{number}")
+        await w.subscribe()
+        await w.add(50, "pack")
+        await w.consume(80, "a")
+        await w.consume(20, "b")
+        await w.reserve(30, "c")
+        for key, amount in order:
+            await w.settle(key, amount)
+        assert await has(w, "included_left", "credits") == (5, 50), order
 
 
 async def test_credits_that_have_expired_do_not_come_back(world, w):

@@ -57,11 +57,13 @@ class Spending(Lives):
         (outcome,) = {self.run(_is_admitted(customer, call)) for customer in self.customers}
         return outcome
 
-    @initialize(price=st.sampled_from([MONTHLY, BUSINESS]), lots=st.lists(st.tuples(amounts, lives), max_size=3))
-    def begin_as_a_payer(self, price, lots):
+    @initialize(price=st.sampled_from([MONTHLY, BUSINESS]), lives=st.tuples(lives, lives), short_by=st.integers(0, 40))
+    def begin_as_a_payer(self, price, lives, short_by):
+        """With jobs that have used about all that is included, since that is where the sources meet."""
         self.subscribe([price], "active", 1, 14)
-        for lot in lots:
-            self.add(*lot)
+        for lasts in lives:
+            self.add(45, lasts)
+        self.work([("consume", 30, None), ("consume", 80 - short_by, "ann"), ("reserve", 30, None)])
 
     @rule(amount=amounts, lasts=lives)
     def add(self, amount, lasts):
@@ -86,7 +88,7 @@ class Spending(Lives):
         self.jobs[key] = amount, self.world.now + DAY
 
     def costs(self, data, keys):
-        keys = data.draw(st.lists(st.sampled_from(keys), min_size=1, unique=True))
+        keys = data.draw(st.lists(st.sampled_from(keys), min_size=min(len(keys), 2), unique=True))
         return [(key, data.draw(st.just(0) | amounts)) for key in keys]
 
     @rule(units=st.sampled_from([None, 0, 20]))
@@ -118,9 +120,12 @@ class TheBooksBalance(Spending):
     def __init__(self, run, sql):
         super().__init__(run, sql)
         (self.customer,) = self.customers
+        self.most_included = 0
 
-    @rule(data=st.data())
-    def settle(self, data):
+    @rule(data=st.data(), is_refunded=st.booleans())
+    def settle(self, data, is_refunded):
+        if is_refunded:
+            self.revoke(0)
         for key, amount in self.costs(data, [*self.open_jobs(), self.new_name()]):
             self.run(self.customer.settle(key, amount))
             self.count(key, amount)
@@ -161,9 +166,10 @@ class TheBooksBalance(Spending):
                    (SELECT coalesce(sum(units), 0) FROM trueup.draws WHERE spender = w.id) AS drawn
             FROM trueup.windows AS w
         """
+        self.most_included = max(self.most_included, self.run(self.customer.balance())["included"])
         for window in self.run(self.sql.fetch(query)):
             assert min(window) >= 0
-            assert window["included_part"] + window["rolled"] <= 110, "the most that any plan includes"
+            assert window["included_part"] + window["rolled"] <= self.most_included
             assert (window["overage"] <= 200, window["drawn"]) == (True, window["from_credits"])
 
     @invariant()

@@ -51,7 +51,7 @@ async def test_it_holds(stack, machine, catalogue):
 @pytest.mark.parametrize("machine", [books.TheBooksBalance, books.OrderDoesNotMatter])
 async def test_it_holds_for_credits(stack, machine):
     assert (await stack.apply(books.CATALOGUE, force=True)).applied
-    await search(stack, machine)
+    await search(stack, machine, 2 * SEQUENCES)
 
 
 @pytest.mark.long
