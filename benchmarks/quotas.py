@@ -154,7 +154,7 @@ async def measure(folder: Path, size: int, seconds: float) -> Figures:
                 made = sum(await asyncio.gather(*(_repeat(c, call, chance, among, seconds) for c in connections)))
                 rates[f"{call.name}, {spread}"] = made / seconds
                 used += made * (call is _PLAIN)
-        check(await owner.fetch(_TOTALS) == [(used, from_credits)], "Not every call was counted once")
+        check(tuple((await owner.fetch(_TOTALS))[0]) == (used, from_credits), "Not every call was counted once")
         for connection in (owner, *connections):
             await connection.close()
     return Figures(times, rates)
