@@ -36,10 +36,14 @@ def granted(subscriptions):
     return min(paid, tried, key=lambda each: [*_PRICES, "free"].index(each[0]))
 
 
-def limit(subscriptions):
-    """A trial takes nothing away, and counts the seats that are paid for."""
+def allowed_limits(subscriptions):
+    """A trial takes nothing away, and counts the seats that are paid for.
+
+    So does a subscription that was paid for before its trial, if a sync happened to see that.
+    """
     (paid, paid_seats), (tried, tried_seats) = _best(subscriptions, "active"), _best(subscriptions, "trialing")
-    return max(_limit(paid, paid_seats), _limit(tried, max(paid_seats or 0, tried_seats or 0)))
+    least = max(_limit(paid, paid_seats), _limit(tried, max(paid_seats or 0, tried_seats or 0)))
+    return {least, *(max(least, _limit(tried, _best([each], "trialing")[1] or 0)) for each in subscriptions)}
 
 
 def _limit(plan, seats):
@@ -110,12 +114,14 @@ def listing(history):
 
 def limits(history):
     """Rows grow only within a limit that was in force during the race, and are refused only at one."""
-    return _bounded(history, history.races, lambda w: limit(_stored(w)) if w.subscriptions else _limit(w.plan, w.seats))
+    return _bounded(
+        history, history.races, lambda w: allowed_limits(_stored(w)) if w.subscriptions else [_limit(w.plan, w.seats)]
+    )
 
 
 def quotas(history):
     """The same for units, and a counter is the sum of what was committed, with each key once."""
-    yield from _bounded(history, history.sprees, lambda w: {"free": 3, "team": 5, "business": 8}[w.plan])
+    yield from _bounded(history, history.sprees, lambda w: [{"free": 3, "team": 5, "business": 8}[w.plan]])
     for spree in history.sprees:
         if spree.rows_after != spree.receipts:
             yield f"{spree} left a counter that differs from its receipts"
@@ -187,9 +193,9 @@ def convergence(history):
         yield f"gave up waiting for {what}"
     for final in history.finals:
         subscriptions = history.stripe[final.customer][-1][1]
-        plan, most = granted(subscriptions)[0], limit(subscriptions)
-        if (final.plan, final.limit) != (plan, most):
-            yield f"{final} should have {plan} and a limit of {most}"
+        plan, most = granted(subscriptions)[0], allowed_limits(subscriptions)
+        if final.plan != plan or final.limit not in most:
+            yield f"{final} should have {plan} and a limit of {' or '.join(map(str, sorted(most)))}"
 
 
 RULES = (order, truth, listing, limits, quotas, books, events, requests, feed, topic, convergence)
@@ -241,9 +247,9 @@ def _apart_from_periods(write):
 def _bounded(history, races, allowed):
     writes = _by("workspace", history.writes)
     for race in races:
-        in_force = [allowed(w) for w in writes[race.workspace] if _during(race, w)]
+        in_force = [most for w in writes[race.workspace] if _during(race, w) for most in allowed(w)]
         if not race.write_before:
-            in_force.append(allowed(SimpleNamespace(plan="free", seats=None, subscriptions=None)))
+            in_force.extend(allowed(SimpleNamespace(plan="free", seats=None, subscriptions=None)))
         if race.rows_after > max(race.rows_before, *in_force):
             yield f"{race} grew past the limits in force, {in_force}"
         if race.refused and race.rows_after < min(in_force):

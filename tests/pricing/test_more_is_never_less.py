@@ -112,6 +112,13 @@ async def test_a_free_month_for_a_payer_is_no_trial(w):
     assert await values(w, "status", "calls", "export", "retention_days") == ("trialing", 50_000, True, 365)
 
 
+async def test_a_free_month_does_not_make_another_trials_seats_paid(w):
+    subscription = await w.subscribe(seats=3)
+    await w.subscribe([BUSINESS, MONTHLY], "trialing", seats=5)
+    await w.change(subscription, "trialing")
+    assert await values(w, "effective_plan", "members") == ("business", 5 + 5)
+
+
 async def test_a_second_subscription_to_a_higher_plan_takes_nothing_from_the_first(w):
     await w.subscribe(seats=50)
     await w.subscribe(BUSINESS, seats=1)

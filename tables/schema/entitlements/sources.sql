@@ -20,8 +20,10 @@ DECLARE
     ];
 BEGIN
     IF status = 'trialing' THEN
+        -- It paid for its own seats, and not for those of another trial.
         sources := sources || ARRAY(
-            SELECT trueup.source('stripe', p.name, seats, false, 'active'::text || paused, id)
+            SELECT trueup.source('stripe', p.name, (SELECT own.seats FROM trueup.derive_at(jsonb_build_array(subscription)) AS own),
+                false, 'active'::text || paused, id)
             FROM trueup.subscription_owners AS o JOIN trueup.plans AS p ON p.name IN (o.paid_plan, plan)
             WHERE o.subscription_id = id AND o.paid_plan IS NOT NULL ORDER BY p.rank LIMIT 1
         );
