@@ -160,7 +160,7 @@ class _Run:
             for action, pause in (
                 (application.race, 0.1),
                 (application.spend, 0.1),
-                (self.shop.trade, 0.05),
+                (self.shop.trade, 0.02),
                 (application.request_sync, 0.1),
                 (application.relink, 0.7),
                 (self.watcher.operate, 0.1),

@@ -32,6 +32,7 @@ _CALLS = {
         ("revoke_credits", "$2, 'refunded'"),
     )
 }
+_AVAILABLE = "SELECT available FROM trueup.balance($1::text, 'tokens')"
 _BOOKS = """
     SELECT w, jsonb_build_object(
         'lots', (SELECT coalesce(jsonb_agg(c), '[]') FROM trueup.credits(w) AS c),
@@ -42,7 +43,7 @@ _BOOKS = """
 
 class Shop:
     def __init__(self, cluster, application):
-        self._sql, self._together = cluster.sql, application.together
+        self._sql, self._value, self._together = cluster.sql, cluster.value, application.together
         self._numbers, self._refused = count(), 0
         self._jobs, self._packs = defaultdict(list), defaultdict(list)
 
@@ -54,9 +55,10 @@ class Shop:
         workspace, calls = chance.choice(_WORKSPACES), []
         jobs, packs = self._jobs[workspace], self._packs[workspace]
         jobs += [(f"job {next(self._numbers)}", chance.randint(1, 12)) for _ in range(2)]
-        if not packs or chance.random() < 0.5:
-            packs.append((f"pack {next(self._numbers)}", chance.randint(5, 30)))
-        for name in chance.choices(list(_CALLS), (4, 4, 2, 0.4), k=4):
+        # Only when little is left, so that it is always near refusals and debt.
+        if not packs or await self._value(_AVAILABLE, workspace) < 10:
+            packs.append((f"pack {next(self._numbers)}", chance.randint(5, 20)))
+        for name in chance.choices(list(_CALLS), (4, 4, 2.5, 0.8), k=4):
             key, amount = chance.choice((packs if "credits" in name else jobs)[-4:])
             if name == "settle":
                 # It pays for less than it reserved, or more, or is refunded.
