@@ -50,6 +50,10 @@ def at(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
+def part(row, *columns):
+    return tuple(row[column] for column in columns)
+
+
 class World:
     def __init__(self, sql):
         self.sql, self.now, self.account, self.customers = sql, START, Account(), []
@@ -155,14 +159,14 @@ class Customer:
 
     async def lots(self, *columns, quota="calls"):
         rows = await self.call("credits")
-        return [tuple(row[column] for column in columns) for row in rows if row["quota"] == quota]
+        return [part(row, *columns) for row in rows if row["quota"] == quota]
 
     async def balance(self, quota="calls"):
         return (await self.call("balance", quota))[0]
 
     async def windows(self, *columns, quota="calls"):
         rows = await self.call("usage_windows")
-        return [tuple(row[column] for column in columns) for row in rows if row["quota"] == quota]
+        return [part(row, *columns) for row in rows if row["quota"] == quota]
 
     async def takes(self, amount, quota="calls"):
         """Consumes, and returns whether that was allowed."""

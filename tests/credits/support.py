@@ -7,7 +7,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from tests.customers import at
+from tests.customers import at, part
 
 CATALOGUE = """
 [quotas]
@@ -32,10 +32,6 @@ quotas = { calls = { included = 100, stop_at = 200 }, rolls = { included = 1000,
 """
 RESET = at("2031-04-10T12:00")
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
-
-
-def part(row, *columns):
-    return tuple(row[column] for column in columns)
 
 
 async def has(customer, *columns, quota="calls"):

@@ -1,6 +1,7 @@
 """The customer's own bounds: on overage, and on a member."""
 
-from tests.credits.support import MINUTE, RESET, has, part
+from tests.credits.support import MINUTE, RESET, has
+from tests.customers import part
 from tests.usage.support import over_limit
 
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from tests.credits.support import DAY, RESET, has, key_conflict, part
-from tests.customers import BUSINESS, START
+from tests.credits.support import DAY, RESET, has, key_conflict
+from tests.customers import BUSINESS, START, part
 from tests.pricing.support import refused
 from tests.usage.support import over_limit
 

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.credits.support import DAY, MINUTE, RESET, has, key_conflict, part
+from tests.credits.support import DAY, MINUTE, RESET, has, key_conflict
+from tests.customers import part
 from tests.usage.support import over_limit
 
 

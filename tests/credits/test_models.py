@@ -4,8 +4,8 @@ from math import ceil
 
 import pytest
 
-from tests.credits.support import DAY, RESET, has, news, part, write_feed
-from tests.customers import at
+from tests.credits.support import DAY, RESET, has, news, write_feed
+from tests.customers import at, part
 from tests.docs.markdown import ROOT
 from tests.usage.support import over_limit
 

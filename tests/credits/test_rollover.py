@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.credits.support import CATALOGUE, DAY, MINUTE, RESET, has, part, write_feed
-from tests.customers import BUSINESS, MONTHLY, YEARLY, at
+from tests.credits.support import CATALOGUE, DAY, MINUTE, RESET, has, write_feed
+from tests.customers import BUSINESS, MONTHLY, YEARLY, at, part
 from tests.pricing.support import refused
 
 MAY, JUNE, JULY = (at(f"2031-0{month}-10T12:00") for month in (5, 6, 7))

@@ -8,7 +8,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from tests.customers import BUSINESS, START, at, new_world
+from tests.customers import BUSINESS, START, at, new_world, part
 from tests.pricing.support import refused
 from tests.usage.support import ISOLATIONS, consume, is_waiting, over_limit, race, used
 
@@ -48,10 +48,6 @@ async def w(world):
     customer = await world.customer()
     await customer.subscribe()
     return customer
-
-
-def part(row, *columns):
-    return tuple(row[column] for column in columns)
 
 
 async def test_a_job_that_failed_counts_nothing_and_its_retry_counts(w):

@@ -2,8 +2,8 @@
 -- windows, keys, lots, holds or caps locks it first and writes it, so they take turns and cannot deadlock. Under REPEATABLE
 -- READ the lock fails if a rival has written since the snapshot.
 --
--- The row also keeps what the last call worked out: the allowance, its warnings, and the totals of the credits and the holds. The next
--- call reuses that until something expires or what `resolve` reads has changed, so its cost depends on none of them.
+-- The row also keeps what the last call worked out: the allowance, its warnings, and the totals of the credits and the holds.
+-- The next call reuses that until something expires or what `resolve` reads has changed, so its cost depends on none of them.
 
 -- A hash of all that trueup.resolve reads of a workspace. Left out are what is written only together with its row, and
 -- what a listing confirms, which can only put a lapse off.

@@ -45,7 +45,8 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     workspace text COLLATE "default" := workspace_id;
     changed trueup.lots[] := ARRAY(
-        SELECT lot FROM trueup.quotas, unnest((trueup.worked_out(trueup.stored_counter(workspace, name))).changed) AS lot
+        SELECT lot FROM trueup.quotas, trueup.stored_counter(workspace, name) AS stored,
+            unnest(CASE WHEN NOT trueup.is_current(stored) THEN (trueup.worked_out(stored)).changed END) AS lot
     );
 BEGIN
     RETURN QUERY

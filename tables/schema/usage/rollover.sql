@@ -129,9 +129,8 @@ DECLARE
 BEGIN
     -- Where Stripe is ahead of us, as on a test clock, rollover still ends with its window.
     FOR lot IN
-        SELECT * FROM trueup.lots WHERE (workspace_id, quota, sign) = (w.workspace_id, w.quota, 1)
-            AND w.counted_from > trueup.clock() AND expires_at > trueup.clock() AND expires_at <= w.counted_from
-            AND source = 'rollover'
+        SELECT * FROM trueup.usable_lots(w.workspace_id, w.quota, trueup.clock())
+        WHERE w.counted_from > trueup.clock() AND expires_at <= w.counted_from AND source = 'rollover'
     LOOP
         lot.expires_at := trueup.clock();
         lots := lots || lot;
