@@ -134,5 +134,7 @@ async def test_the_helper_holds_during_the_work_and_settles_however_that_ends(cl
     assert await run("b") == (300, 342, 0)
     assert await run("c", fails=True) == ("The model is down", 342, 0)
     assert await run("c", cost=400, fails=True) == ("The model is down", 742, 0)
-    assert await run("a", fails=True) == ("The model is down", 742, 0), "a repeat that fails refunds nothing"
+    for script in ({"cost": 1}, {"fails": True}):
+        repeat = await refusal(client.with_hold("w", "api_calls", 300, script, key="a"))
+        assert (repeat.kind, repeat.fields["attempted"]) == ("KeyConflict", 300), "no free work, and no refund"
     assert await run("d") == ("the free plan allows 1000 api_calls", 742, 0)

@@ -234,7 +234,7 @@ class KeyConflict(Exception):  # noqa: N818
     """SQLSTATE TU002: a key was used again with other arguments."""
 
     resource: Quota
-    counted: int
+    counted: int | None  # None from `with_hold`.
     attempted: int
 
 
@@ -469,7 +469,7 @@ class AsyncTrueup:
 
         With no cost set, work that returns costs `amount`, and work that raises costs nothing. Call it outside an
         atomic block: it commits before the work and after it, and rolls back what failed work left open.
-        A key counts only its last run, so if a browser chooses it, check `hold.balance.repeated`.
+        It raises KeyConflict for a key that is held or has been charged, since more work under it would be free.
         """
         hold = Hold(await self.reserve(workspace, quota, amount, key=key, lasts=lasts, member=member))
 
@@ -479,14 +479,16 @@ class AsyncTrueup:
             await self._end("commit")
 
         await self._end("commit")
+        if hold.balance.repeated:
+            conflict = KeyConflict("this key is held or has been charged, so its work was not run again")
+            vars(conflict).update(resource=quota, counted=None, attempted=amount)
+            raise conflict
         try:
             result = await work(hold)
         except BaseException as error:
             try:
                 await self._end("rollback")
-                # A repeat that fails must not refund an earlier run, or end the hold of one that is still going.
-                if hold.cost is not None or not hold.balance.repeated:
-                    await finish(0)
+                await finish(0)
             except Exception as unsettled:
                 error.add_note(f"Its hold was not settled: {unsettled}")
             raise

@@ -7,7 +7,7 @@ import { Hono } from "hono";
 import { pool, rootCause } from "./clients.js";
 import * as input from "./input.js";
 import { MAX_WORDS, summarize } from "./model.js";
-import { withHold } from "./trueup.js";
+import { KeyConflict, withHold } from "./trueup.js";
 
 // Longer than the slowest summary. If this process dies, the hold ends by itself then.
 const HOLD_MS = 120_000;
@@ -25,8 +25,6 @@ summariesApi.post("/", async (c) => {
   try {
     // On the pool: a transaction would keep the workspace's other summaries waiting, and hide the hold.
     const cost = await withHold(pool, project.workspaceId, "ai_credits", terms, async (hold) => {
-      // A key is charged once, so working again under it would be free. With no cost set, this leaves the first run alone.
-      if (hold.balance.repeated) input.conflict("That summary was already started, and is not charged twice. Ask for a new one.");
       hold.cost = 0;
       outgoing.writeHead(200, { "Content-Type": "application/x-ndjson", "X-Content-Type-Options": "nosniff" }).flushHeaders();
       for await (const text of summarize(project, signal)) {
@@ -37,6 +35,7 @@ summariesApi.post("/", async (c) => {
     });
     send({ cost });
   } catch (error) {
+    if (error instanceof KeyConflict) input.conflict("That summary was already started, and is not charged twice. Ask for a new one.");
     // A refusal comes before the stream starts, so server.ts answers it like any other.
     if (!outgoing.headersSent) throw error;
     console.error(`${c.req.method} ${c.req.path}: ${rootCause(error)}`);

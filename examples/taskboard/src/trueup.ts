@@ -209,7 +209,8 @@ export class LimitReached extends Error {
 /** SQLSTATE TU002: a key was used again with other arguments. */
 export class KeyConflict extends Error {
   declare resource: Quota;
-  declare counted: number;
+  /** Null from `withHold`. */
+  declare counted: number | null;
   declare attempted: number;
 }
 
@@ -369,7 +370,8 @@ export function settle(db: Database, workspace: WorkspaceId, quota: Quota, { key
 /**
  * Reserves, runs `work`, and settles for the `cost` that it has set, rounded up, also if it throws. With no cost set, work
  * that returns costs `amount`, and work that throws costs nothing. Give it a pool: in a transaction, the workspace's other
- * calls would wait for the work. A key counts only its last run, so if a browser chooses it, check `hold.balance.repeated`.
+ * calls would wait for the work. It throws KeyConflict for a key that is held or has been charged, since more work under it
+ * would be free.
  */
 export async function withHold<T>(
   pool: Database,
@@ -379,16 +381,18 @@ export async function withHold<T>(
   work: (hold: Hold) => T | PromiseLike<T>,
 ): Promise<T> {
   const hold: Hold = { balance: await reserve(pool, workspace, quota, terms) };
+  if (hold.balance.repeated) {
+    const error = new KeyConflict("this key is held or has been charged, so its work was not run again");
+    Object.defineProperty(error, "name", { value: "KeyConflict" });
+    throw Object.assign(error, { resource: quota, counted: null, attempted: Number(terms.amount) });
+  }
   const finish = (otherwise: number | bigint) =>
     settle(pool, workspace, quota, { ...terms, amount: hold.cost === undefined ? otherwise : Math.ceil(hold.cost) });
   let result: T;
   try {
     result = await work(hold);
   } catch (error) {
-    // A repeat that fails must not refund an earlier run, or end the hold of one that is still going.
-    if (hold.cost !== undefined || !hold.balance.repeated) {
-      await finish(0).catch((unsettled) => Reflect.set(Object(error), "unsettled", unsettled));
-    }
+    await finish(0).catch((unsettled) => Reflect.set(Object(error), "unsettled", unsettled));
     throw error;
   }
   await finish(terms.amount);
