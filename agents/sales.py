@@ -80,6 +80,9 @@ class Sales:
         reader = SalesReader(self._reader, self._budget.book, ask_about, is_prepaid=is_prepaid)
         if read.kind in _LISTS:
             await self._list(read.id, time.time() - SESSION_SECONDS if read.kind is Kind.RECENT else 0)
+        elif read.kind is Kind.PAYER:
+            reading = await self._reader.read_customer(read.id, None, self._budget.book)
+            read.subscriptions, read.keys = reading.subscriptions, reading.keys
         elif read.kind is Kind.BOUNCE:
             read.has_bounced = await reader.has_bounced(read.id)
         else:
@@ -105,4 +108,6 @@ class Sales:
             read.error, read.error_kind, read.permission = str(error), error.kind, error.permission
             log.warning("cannot read", kind=read.kind, id=read.id, error=str(error), request_id=error.request_id)
             await self._budget.is_own_fault(error)
-        metrics.sale_reads.labels("failed" if read.error else "ok").inc(read.kind is not Kind.SUBSCRIPTION)
+        metrics.sale_reads.labels("failed" if read.error else "ok").inc(
+            read.kind not in (Kind.SUBSCRIPTION, Kind.PAYER)
+        )

@@ -36,6 +36,8 @@ class Kind(StrEnum):
     # Of a customer: the list of its sales.
     RECENT = "recent"
     HISTORY = "history"
+    # Of a customer who has no workspace: whether it pays.
+    PAYER = "payer"
 
 
 @dataclass(frozen=True, slots=True)

@@ -195,7 +195,7 @@ FIGURES = (
     Figure("downgrades_last_hour", "Downgrades stored in the last hour, from any cause but the end of a trial."),
     Figure("unknown_price_workspaces", "Workspaces that are free because their price is in no plan."),
     Figure("unknown_prices", "Prices that the last scan found being paid, and that the catalogue does not know."),
-    Figure("unlinked_payers", "Paying customers in the last scan that are linked to no workspace."),
+    Figure("unlinked_payers", "Paying customers that are linked to no workspace."),
     Figure("unread_sales", "Purchases, refunds and disputes that wait to be read from Stripe."),
     Figure(
         "oldest_unread_sale_age_seconds",

@@ -48,9 +48,9 @@ async def take_token(db: Session, rate: float, priority: Priority) -> float:
     return await db.value(float, "trueup.take_token", rate, priority)
 
 
-async def book_read(db: Session, rate: float | None) -> float:
-    """The seconds until the booked request may start. A command gives no rate, and so leaves the workers' as it is."""
-    return await (db.value(float, "trueup.book_read", rate) if rate else db.value(float, "book_read_by_hand"))
+async def book_read(db: Session, rate: float) -> float:
+    """The seconds until the booked request may start."""
+    return await db.value(float, "trueup.book_read", rate)
 
 
 async def slow_down(db: Session, rate: float) -> None:

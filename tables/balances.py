@@ -84,6 +84,27 @@ class Member:
     cap: int | None
 
 
+@dataclass(frozen=True)
+class Window:
+    quota: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+    included: int | None
+    used: int
+    from_credits: int
+    overage: int
+    reported: int
+    closed: bool
+
+
+async def windows(db: Session, workspace_id: str) -> list[Window]:
+    return await db.rows(Window, "trueup.usage_windows", workspace_id)
+
+
+async def accounts(db: Session, workspace_id: str) -> list[Account]:
+    return await db.rows(Account, "accounts", workspace_id)
+
+
 async def lots(db: Session, workspace_id: str) -> list[Lot]:
     return await db.rows(Lot, "lots", workspace_id)
 

@@ -23,7 +23,7 @@ T = TypeVar("T")
 _STATEMENT_SECONDS = 5
 _LOCK_SECONDS = 10
 # Postgres ends a command that is suspended between a statement and its commit, and so frees its rows.
-_IDLE_SECONDS = 2
+IDLE_SECONDS = 2
 # How long to queue for a lock that others would have to queue behind.
 BRIEF_LOCK_SECONDS = 0.25
 
@@ -104,6 +104,25 @@ class Transaction(Session):
         await self.script("ROLLBACK")
 
 
+@contextlib.asynccontextmanager
+async def begin(
+    connection: Connection, readonly: bool, lock_seconds: float, idle_seconds: float
+) -> AsyncIterator[Transaction]:
+    await connection.execute(
+        f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' * readonly}; "
+        f"SET LOCAL lock_timeout = '{lock_seconds}s'; SET LOCAL jit = off; "
+        f"SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
+    )
+    try:
+        yield Transaction(connection)
+        if connection.is_in_transaction():
+            await connection.execute("COMMIT")
+    except Exception:
+        with contextlib.suppress(asyncpg.InterfaceError):  # The connection is gone.
+            await connection.execute("ROLLBACK")
+        raise
+
+
 class Database(Session):
     """Each query is a transaction of its own.
 
@@ -126,7 +145,7 @@ class Database(Session):
         if self._service:
             async with self.pool.connection(timeout) as connection:
                 return await connection.fetch(sql, *args)
-        async with self.transaction(idle_seconds=_IDLE_SECONDS) as transaction:
+        async with self.transaction(idle_seconds=IDLE_SECONDS) as transaction:
             return await transaction.fetch(sql, args)
 
     @contextlib.asynccontextmanager
@@ -135,26 +154,17 @@ class Database(Session):
     ) -> AsyncIterator[Transaction]:
         """For commands. A lock that is not had in `lock_seconds` raises a BlockedError which names its holder."""
         async with self.pool.connection(None) as connection:
-            await connection.execute(
-                f"BEGIN ISOLATION LEVEL READ COMMITTED{' READ ONLY' * readonly}; "
-                f"SET LOCAL lock_timeout = '{lock_seconds}s'; SET LOCAL jit = off; "
-                f"SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'"
-            )
             blockers: list[Blocker] = []
-            pid = await connection.fetchval("SELECT pg_backend_pid()")
-            watching = asyncio.create_task(self._watch(pid, blockers, lock_seconds / 5))
             try:
-                yield Transaction(connection)
-                if connection.is_in_transaction():
-                    await connection.execute("COMMIT")
-            except Exception as error:
-                with contextlib.suppress(asyncpg.InterfaceError):  # The connection is gone.
-                    await connection.execute("ROLLBACK")
-                if isinstance(error, asyncpg.LockNotAvailableError | asyncpg.DeadlockDetectedError):
-                    raise BlockedError(blockers) from error
-                raise
-            finally:
-                watching.cancel()
+                async with begin(connection, readonly, lock_seconds, idle_seconds) as transaction:
+                    pid = await connection.fetchval("SELECT pg_backend_pid()")
+                    watching = asyncio.create_task(self._watch(pid, blockers, lock_seconds / 5))
+                    try:
+                        yield transaction
+                    finally:
+                        watching.cancel()
+            except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError) as error:
+                raise BlockedError(blockers) from error
 
     async def _watch(self, pid: int, blockers: list[Blocker], every: float) -> None:
         """Postgres says who is in the way only while a statement waits, so a second connection looks meanwhile."""

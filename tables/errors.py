@@ -10,6 +10,8 @@ from runtime.errors import TrueupError
 
 # In the words of Postgres, and of PgBouncer.
 _names_a_parameter = re.compile("unrecognized configuration parameter|unsupported startup parameter").search
+# PgBouncer has no error code for this.
+_refuses_a_login = re.compile("authentication failed|no such user").search
 
 
 class DatabaseError(TrueupError):
@@ -18,6 +20,10 @@ class DatabaseError(TrueupError):
 
 class DatabaseUnavailableError(DatabaseError):
     """Waiting may be enough."""
+
+
+class LoginRefusedError(DatabaseError):
+    """The role or its password is wrong."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,11 @@ def explain(error: Exception) -> DatabaseError:
             return DatabaseUnavailableError(f"{said} Free disk space or memory on its host.")
         case asyncpg.UndefinedObjectError() | asyncpg.ProtocolViolationError() if _names_a_parameter(said):
             return DatabaseError(f"{said} If DATABASE_URL has that parameter, leave it out for trueup.")
-        case asyncpg.InvalidAuthorizationSpecificationError() | asyncpg.InvalidCatalogNameError():
+        case asyncpg.InvalidAuthorizationSpecificationError():
+            return LoginRefusedError(f"{said} Check DATABASE_URL.")
+        case asyncpg.ProtocolViolationError() if _refuses_a_login(said):
+            return LoginRefusedError(f"{said} Check DATABASE_URL.")
+        case asyncpg.InvalidCatalogNameError():
             return DatabaseError(f"{said} Check DATABASE_URL.")
         case asyncpg.PostgresError() if not isinstance(
             error, asyncpg.PostgresConnectionError | asyncpg.OperatorInterventionError

@@ -6,7 +6,7 @@ from typing import Any
 
 from billing.catalogue import Quota
 from billing.subscriptions import Stored
-from tables import overage
+from tables import balances, overage
 from tables.balances import Account, Hold, Lot, Member, Revocation
 from tables.database import Session
 from tables.operators import Identity
@@ -41,6 +41,7 @@ class Source:
     seats: int | None
     states: list[str]  # The `when` tables that apply.
     began: datetime | None
+    ends: datetime | None
     limits: dict[str, int | None]
     allowances: dict[str, Quota]
     features: dict[str, Any]
@@ -144,6 +145,16 @@ class Change:
     event_id: str | None
     request_id: str | None
     note: str | None
+    customer_id: str | None
+
+
+@dataclass(frozen=True)
+class News:
+    """A row of the feed."""
+
+    at: datetime
+    what: str  # What what_happened says, or else the row's kind.
+    new: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -188,9 +199,25 @@ async def derive(db: Session, subscriptions: list[Stored]) -> Derived:
     return await db.row(Derived, "derive", subscriptions)
 
 
+async def standing_at(db: Session, workspace_id: str, moment: datetime) -> Standing:
+    return await db.row(Standing, "standing_at", workspace_id, moment)
+
+
+async def sales(db: Session, who: Identity) -> list[SaleLine]:
+    return await db.rows(SaleLine, "sales", who.workspace_id, who.customer_id)
+
+
+async def changes(db: Session, workspace_id: str | None, count: int) -> list[Change]:
+    return await db.rows(Change, "recent_changes", workspace_id, count)
+
+
+async def news(db: Session, workspace_id: str, count: int) -> list[News]:
+    return await db.rows(News, "recent_news", workspace_id, count)
+
+
 async def explain(db: Session, who: Identity) -> Explanation:
     overview, workspace = await db.row(Overview, "overview"), who.workspace_id
-    standing = await db.row(Standing, "standing_at", workspace, overview.now) if workspace else None
+    standing = await standing_at(db, workspace, overview.now) if workspace else None
     later = standing and standing.changes_at
     return Explanation(
         now=overview.now,
@@ -202,10 +229,10 @@ async def explain(db: Session, who: Identity) -> Explanation:
         grants=await db.rows(Grant, "grants", workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
         usage=await db.rows(Usage, "trueup.usage", workspace) if workspace else [],
-        balances=await db.rows(Account, "accounts", workspace) if workspace else [],
+        balances=await balances.accounts(db, workspace) if workspace else [],
         credits=await db.rows(Lot, "lots", workspace) if workspace else [],
         revocations=await db.rows(Revocation, "revocations", workspace),
-        sales=await db.rows(SaleLine, "sales", workspace, who.customer_id),
+        sales=await sales(db, who),
         unread=await db.rows(UnreadSubject, "unread", workspace),
         unreported_overage=await overage.unreported(db, workspace) if workspace else [],
         meter_differences=await overage.differences(db, workspace) if workspace else [],
@@ -215,5 +242,5 @@ async def explain(db: Session, who: Identity) -> Explanation:
         outage_since=overview.outage_since,
         extension_reason=overview.extension_reason,
         events=await db.rows(SeenEvent, "recent_events", who.customer_id, _RECENT),
-        changes=await db.rows(Change, "recent_changes", workspace, _RECENT),
+        changes=await changes(db, workspace, _RECENT),
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from tables.database import Session
+from tables.database import Session, Transaction
 
 # Each batch holds its rows for a moment, and a webhook that meets a held row takes the slower way through the inbox.
 _BATCH = 500
@@ -64,6 +64,35 @@ async def unadjust(db: Session, workspace_id: str, name: str | None) -> int:
     return await db.value(int, "trueup.unadjust", workspace_id, name)
 
 
+async def extend_trial(db: Session, workspace_id: str, by: timedelta, reason: str) -> datetime:
+    return await db.value(datetime, "trueup.extend_trial", workspace_id, by, reason)
+
+
+async def link(db: Session, workspace_id: str, customer_id: str, reason: str, *, may_replace: bool) -> None:
+    await db.run("trueup.link_by_hand", workspace_id, customer_id, reason, may_replace)
+
+
+async def unlink(db: Session, workspace_id: str, reason: str) -> str | None:
+    """Returns the customer that it had."""
+    return await db.optional(str, "trueup.unlink_by_hand", workspace_id, reason)
+
+
+async def add_note(db: Session, workspace_id: str, note: str) -> None:
+    await db.run("trueup.add_note", workspace_id, note)
+
+
+async def take_turn(db: Transaction, workspace_ids: Sequence[str]) -> str:
+    """Waits for others who act on these workspaces. Returns a mark, which any act or change of plan alters."""
+    await db.run("lock_acts", workspace_ids)
+    return await db.value(str, "mark_of_acts", workspace_ids)
+
+
+async def link_of(db: Session, *, workspace_id: str | None = None, customer_id: str | None = None) -> Identity:
+    """Unlike `identify`, it does not take one kind of id for the other."""
+    found = await db.rows(Identity, "link_of", workspace_id, customer_id)
+    return next(iter(found), Identity(workspace_id, customer_id))
+
+
 async def forget_workspace(db: Session, workspace_id: str) -> bool:
     return await db.value(bool, "trueup.forget_workspace", workspace_id)
 
@@ -87,6 +116,11 @@ async def mark_due(db: Session, workspace_ids: Sequence[str], urgent: bool) -> i
 
 async def unsynced(db: Session, workspace_ids: Sequence[str], revision: int, since: datetime) -> list[Unsynced]:
     return await db.rows(Unsynced, "trueup.unsynced", workspace_ids, revision, since)
+
+
+async def is_waiting(db: Session, workspace_id: str) -> bool:
+    """For a sync that has not failed."""
+    return await db.value(bool, "is_waiting", workspace_id)
 
 
 async def obstacles(db: Session) -> Obstacles:

@@ -17,6 +17,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
@@ -38,8 +39,17 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 4, "TCP_KEEPALIVE": 4, "TCP_KEEPINTVL": 2, "TCP_KE
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
+@dataclass(frozen=True)
+class Login:
+    """In place of the role and password in DATABASE_URL."""
+
+    role: str
+    password: str = field(repr=False)
+
+
 class Pool:
-    def __init__(self, settings: Settings, *, must_write: bool) -> None:
+    def __init__(self, settings: Settings, *, must_write: bool, login: Login | None = None) -> None:
+        self._login = login
         self.ran_out_at = -math.inf  # Monotonic time at which the server last had no disk space for a statement.
         self._address = read_address(settings.require("database_url"))
         self._size = settings.pool_size
@@ -52,6 +62,8 @@ class Pool:
         # No connection is made yet, so a process can start while Postgres is away.
         self._pool = await asyncpg.create_pool(
             self._address.url,
+            user=self._login.role if self._login else None,
+            password=self._login.password if self._login else None,
             min_size=0,
             max_size=self._size,
             timeout=self._address.connect_seconds,
@@ -66,6 +78,12 @@ class Pool:
         if self._closing:
             await asyncio.wait(self._closing, timeout=_CLOSE_SECONDS)
         self._pool.terminate()
+
+    async def drain(self) -> None:
+        """Close it, and wait until the server has let go of each connection."""
+        await asyncio.gather(*self._closing)
+        with contextlib.suppress(*_DRIVER_ERRORS):
+            await self._pool.close()
 
     def report(self) -> None:
         for state, count in (("busy", self._busy()), ("idle", self._pool.get_idle_size()), ("max", self._size)):

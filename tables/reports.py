@@ -1,7 +1,7 @@
 """What the diagnosis commands read. The fields' names are also the keys of their JSON."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from runtime import metrics
@@ -68,16 +68,28 @@ class DoublePayer:
 
 
 @dataclass(frozen=True)
-class Status(Overview):
+class Survey:
+    """The parts of the status that take a read of every workspace, or may be as long."""
+
     figures: Figures
-    workers: list[Worker]
     unknown_prices: list[str]
     unlinked_payers: list[UnlinkedPayer]
     stray_sales: list[StraySale]
     hidden_purchases: list[HiddenPurchase]
     double_payers: list[DoublePayer]
+
+
+@dataclass(frozen=True)
+class Status(Survey, Overview):
+    workers: list[Worker]
     broken_guards: list[guards.BrokenGuard]
     faulty_meters: list[overage.FoundMeter]
+
+
+@dataclass(frozen=True)
+class _Lag:
+    steps: int
+    count: int
 
 
 @dataclass(frozen=True)
@@ -129,23 +141,38 @@ async def cached_figures(db: Session) -> Figures:
     return await db.value(Figures, "trueup.cached_figures", timeout=_FIGURES_SECONDS)
 
 
-async def status(db: Session) -> Status:
-    overview, figures = await db.row(Overview, "overview"), await db.value(Figures, "current_figures")
-    for figure in metrics.FIGURES:
-        if figure.label:
-            figures[figure.name] = dict.fromkeys(figure.values, 0) | figures[figure.name]
-    return Status(
-        **vars(overview),
-        figures=figures,
-        workers=await db.rows(Worker, "workers"),
+async def survey(db: Session) -> Survey:
+    return Survey(
+        figures=await db.value(Figures, "current_totals"),
         unknown_prices=await unknown_prices(db),
         unlinked_payers=await db.rows(UnlinkedPayer, "unlinked_payers"),
         stray_sales=await db.rows(StraySale, "stray_sales"),
         hidden_purchases=await db.rows(HiddenPurchase, "hidden_purchases"),
         double_payers=await db.rows(DoublePayer, "double_payers", None),
+    )
+
+
+async def status(db: Session, surveyed: Survey) -> Status:
+    figures = await db.value(Figures, "current_figures") | surveyed.figures
+    for figure in metrics.FIGURES:
+        if figure.label:
+            figures[figure.name] = dict.fromkeys(figure.values, 0) | figures[figure.name]
+    return Status(
+        **vars(await overview(db)),
+        **vars(replace(surveyed, figures=figures)),
+        workers=await db.rows(Worker, "workers"),
         broken_guards=await guards.broken(db),
         faulty_meters=await overage.faulty_meters(db),
     )
+
+
+async def overview(db: Session) -> Overview:
+    return await db.row(Overview, "overview")
+
+
+async def payers_by_lag(db: Session, step: timedelta, most: int) -> dict[int, int]:
+    """How many payers were last synced so many whole steps ago, from 1. The last count has all who are older."""
+    return {row.steps: row.count for row in await db.rows(_Lag, "payers_by_lag", step, most)}
 
 
 async def unknown_prices(db: Session) -> list[str]:

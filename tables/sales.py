@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from billing.sales import Kind, Listing, Sale, Subject
+from billing.subscriptions import Stored
 from tables.database import Session
 
 _RECONSIDER_SECONDS = 600
@@ -22,6 +23,8 @@ class Read:
     sale: Sale | None = None
     leads: list[Subject] = field(default_factory=list)
     has_bounced: bool = False
+    subscriptions: list[Stored] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)  # Their lookup keys, by price.
     error: str | None = None
     error_kind: str | None = None
     permission: str | None = None

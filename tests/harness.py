@@ -256,8 +256,8 @@ class Stack:
         await self.webhooks.idle()
         query = """
             SELECT NOT EXISTS (SELECT FROM trueup.workspaces WHERE due_at IS NOT NULL AND failures < 8)
-               AND NOT EXISTS (SELECT FROM trueup.inbox) AND NOT EXISTS (SELECT FROM trueup.unread)
-               AND NOT EXISTS (SELECT FROM trueup.lot_changes)
+               AND NOT EXISTS (SELECT FROM trueup.inbox) AND NOT EXISTS (SELECT FROM trueup.lot_changes)
+               AND NOT EXISTS (SELECT FROM trueup.unread WHERE kind <> 'payer' OR due_at < now() + '1 minute')
         """
         await self.until(query)
 

@@ -4,9 +4,6 @@ SELECT livemode FROM trueup.config;
 -- name: set_mode
 UPDATE trueup.config SET livemode = $1;
 
--- name: book_read_by_hand
-SELECT trueup.book_read((SELECT rate FROM trueup.budget));
-
 -- name: some_payers
 -- Those that were last seen paying. Imports that have yet to be read have no subscription, and come last.
 SELECT customer_id, subscription_id FROM (

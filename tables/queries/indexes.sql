@@ -16,6 +16,8 @@ FROM (
         ('subscription_owners_by_customer', 'subscription_owners', '(customer_id)'),
         -- For rederive_some.
         ('workspaces_by_catalogue', 'workspaces', '(catalogue_version) WHERE catalogue_version IS NOT NULL'),
+        -- For the lists of those in grace and on trial.
+        ('workspaces_in_grace_or_trial', 'workspaces', $i$(reason) WHERE reason = 'grace' OR status = 'trialing'$i$),
         -- For payers_by_age.
         ('workspaces_imported', 'workspaces', '(synced_at) WHERE plan IS NOT NULL AND subscriptions IS NULL')
 ) AS wanted (name, on_table, definition)

@@ -34,3 +34,14 @@ ORDER BY a.pid;
 
 -- name: any_still_open
 SELECT EXISTS (SELECT FROM pg_locks WHERE virtualxid = ANY ($1) AND mode = 'ExclusiveLock');
+
+-- name: take_role
+-- No row unless it is another role than the one that signed in, and that one may become it.
+SELECT set_config('role', rolname, true) FROM pg_roles
+WHERE rolname::text = $1 AND rolname <> session_user AND pg_has_role(session_user, oid, 'MEMBER');
+
+-- name: rights
+SELECT current_user::text AS role, ARRAY(
+    SELECT DISTINCT proname::text FROM pg_proc
+    WHERE proname = ANY ($1::text[]::name[]) AND pronamespace = to_regnamespace('trueup') AND has_function_privilege(oid, 'EXECUTE')
+) AS functions;

@@ -1,5 +1,13 @@
 -- name: current_figures
-SELECT trueup.current_figures() || trueup.current_totals();
+SELECT trueup.current_figures();
+
+-- name: current_totals
+SELECT trueup.current_totals();
+
+-- name: payers_by_lag
+-- How many were last synced so many steps of $1 ago, from one up to $2.
+SELECT least(floor(date_part('epoch', now() - synced_at) / date_part('epoch', $1::interval)), $2::integer)::integer AS steps, count(*)
+FROM trueup.payers_by_age('-infinity', now() - $1::interval) GROUP BY 1;
 
 -- name: overview
 SELECT now() AS now, c.livemode, b.outage_since,
@@ -38,9 +46,7 @@ GROUP BY 1, 2 HAVING count(*) > 1
 ORDER BY 1;
 
 -- name: unlinked_payers
-SELECT customer_id, subscription_id, plan FROM trueup.unlinked_payers AS u
-WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = u.customer_id)
-ORDER BY 1;
+SELECT * FROM trueup.payers_with_no_workspace ORDER BY 1;
 
 -- name: stuck
 SELECT w.workspace_id, w.customer_id, s.effective_plan, s.lapses_at,
@@ -69,8 +75,14 @@ SELECT event_id, received_at, type, source FROM trueup.events WHERE customer_id 
 ORDER BY received_at DESC, event_id LIMIT $2;
 
 -- name: recent_changes
-SELECT at, old_plan, new_plan, cause, event_id, request_id, note FROM trueup.history WHERE workspace_id = $1
+SELECT at, old_plan, new_plan, cause, event_id, request_id, note, customer_id FROM trueup.history WHERE workspace_id = $1
 ORDER BY id DESC LIMIT $2;
+
+-- name: recent_news
+SELECT at, coalesce(trueup.what_happened(old, new), kind) AS what, new FROM (
+    SELECT * FROM (SELECT * FROM trueup.feed WHERE workspace_id = $1 AND kind IN ('entitlement', 'quota') OFFSET 0) AS own
+    ORDER BY id DESC LIMIT $2
+) AS recent;
 
 -- name: derive
 SELECT coalesce(plan, (SELECT base_plan FROM trueup.config)) AS plan, seats, subscription_id, status, reason

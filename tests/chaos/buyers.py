@@ -27,7 +27,7 @@ _ALL_FOUND = """
             SELECT count(*) = 5 FROM trueup.timers, jsonb_path_query(state, '$.*.cursor') AS cursor
             WHERE name = 'sales_scan' AND cursor::float8 > $1
         )
-        AND NOT EXISTS (SELECT FROM trueup.unread) AND NOT EXISTS (SELECT FROM trueup.lot_changes)
+        AND NOT EXISTS (SELECT FROM trueup.unread WHERE kind <> 'payer') AND NOT EXISTS (SELECT FROM trueup.lot_changes)
 """
 
 

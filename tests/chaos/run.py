@@ -83,7 +83,7 @@ _CAUGHT_UP = """
         WHERE customer_id IS NOT NULL
             AND (at IS NULL OR at < to_timestamp($1) OR cause NOT IN ('sweep', 'scan'))
     ) AND NOT EXISTS (SELECT FROM trueup.inbox WHERE cause NOT IN ('sweep', 'scan'))
-      AND NOT EXISTS (SELECT FROM trueup.unread)
+      AND NOT EXISTS (SELECT FROM trueup.unread WHERE kind <> 'payer')
 """
 
 
@@ -205,7 +205,10 @@ class _Run:
         cluster, chance = self._cluster, self._chance("aftermath")
         # In a short run most money goes back before its sale is first read. Now some does afterwards.
         await cluster.webhooks.idle()
-        await self._expect(lambda: cluster.value("SELECT NOT EXISTS (SELECT FROM trueup.unread)"), "sales to be read")
+        await self._expect(
+            lambda: cluster.value("SELECT NOT EXISTS (SELECT FROM trueup.unread WHERE kind <> 'payer')"),
+            "sales to be read",
+        )
         for _ in range(100):
             await self.buyers.take_back(chance)
         stopped_at = time.time()

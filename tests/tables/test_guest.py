@@ -160,7 +160,7 @@ async def locks_all(holder, tables):
 async def test_whatever_a_service_repeats_has_a_lock_timeout(stack):
     modules = ("sync", "events", "queue", "timers", "scan", "account")
     text = "".join((ROOT / f"tables/{module}.py").read_text() for module in modules)
-    of_commands = {"mode", "set_mode", "book_read_by_hand", "expected"}
+    of_commands = {"mode", "set_mode", "expected"}
     queries = {*re.findall(r'"([\w.]+)"', text), "trueup.cached_figures"} - of_commands
     functions = {name for query in queries for name in re.findall(r"(trueup\.\w+)\(", statement(query, 0))}
     assert {"trueup.claim_syncs", "trueup.sweep"} <= functions

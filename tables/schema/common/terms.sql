@@ -65,6 +65,10 @@ LANGUAGE sql IMMUTABLE RETURN CASE WHEN total > 9223372036854775807 THEN 9223372
 CREATE OR REPLACE FUNCTION trueup.owner() RETURNS regrole
 LANGUAGE sql STABLE RETURN (SELECT relowner FROM pg_catalog.pg_class WHERE oid = 'trueup.workspaces'::regclass);
 
+-- Who is acting. A role that was taken with SET ROLE is named beside the one that signed in, so neither hides the other.
+CREATE OR REPLACE FUNCTION trueup.actor() RETURNS text LANGUAGE sql STABLE
+RETURN concat(nullif(nullif(current_setting('role'), 'none'), session_user) || ' via ', session_user);
+
 -- Lets `migrate` tell what a restore of the structure alone has left it.
 CREATE OR REPLACE FUNCTION trueup.structure_version() RETURNS integer LANGUAGE sql IMMUTABLE RETURN {{LATEST}};
 

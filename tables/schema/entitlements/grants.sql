@@ -10,15 +10,18 @@ RETURN until IS NOT DISTINCT FROM newer_until OR (until <= greatest(newer_until,
 CREATE OR REPLACE FUNCTION trueup.is_gift(g trueup.grants) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN NOT g.is_trial AND NOT g.is_override AND g.sale IS NULL;
 
+-- The history's note of an act. trueup/diagnosis/timeline.py reads the actor back out of it.
+CREATE OR REPLACE FUNCTION trueup.signed(what text, until timestamptz DEFAULT NULL) RETURNS text LANGUAGE sql STABLE
+RETURN concat(what, ' (by ', trueup.actor(), ', until ' || until, ')');
+
 -- Records what was just done to a workspace, whose plan before it was `was`. Returns its plan now.
 CREATE OR REPLACE FUNCTION trueup.record_act(workspace text, was text, cause text, what text, until timestamptz)
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     has text := (trueup.entitlement(workspace)).effective_plan;
 BEGIN
-    PERFORM trueup.record_change(
-        w, was, has, record_act.cause, note => concat(what, ' (by ', session_user, ', until ' || until, ')')
-    ) FROM trueup.workspaces AS w WHERE workspace_id = workspace COLLATE "default";
+    PERFORM trueup.record_change(w, was, has, record_act.cause, note => trueup.signed(what, until))
+    FROM trueup.workspaces AS w WHERE workspace_id = workspace COLLATE "default";
     RETURN has;
 END $$;
 
@@ -113,24 +116,20 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     id text COLLATE "default" := workspace;
     ends timestamptz := nullif(until, 'infinity');
-    w trueup.workspaces;
     was text;
 BEGIN
     PERFORM trueup.enrol(id);
-    w := trueup.lock_row(id, may_wait => true);
+    PERFORM trueup.lock_row(id, may_wait => true);
     was := (trueup.entitlement(id)).effective_plan;
     DELETE FROM trueup.grants AS g
     WHERE workspace_id = id AND is_override AND (new_plan IS NULL OR ends IS NULL OR trueup.is_outlasted(g.until, ends));
     IF new_plan IS NOT NULL THEN
         PERFORM trueup.check_plan(new_plan), trueup.check_seats(new_plan, new_seats), trueup.check_end(ends);
-        INSERT INTO trueup.grants (workspace_id, plan, is_trial, is_override, layer, seats, until, reason)
-        VALUES (id, new_plan, false, true, nextval('trueup.layers'), new_seats, ends, coalesce(why, ''));
+        INSERT INTO trueup.grants (workspace_id, plan, is_trial, is_override, layer, seats, until, reason, role)
+        VALUES (id, new_plan, false, true, nextval('trueup.layers'), new_seats, ends, coalesce(why, ''), trueup.actor());
     ELSIF NOT FOUND THEN
         RAISE EXCEPTION 'workspace % has no override', quote_literal(id)
             USING ERRCODE = 'no_data_found', HINT = 'Check the id with `trueup explain`.';
     END IF;
-    PERFORM trueup.record_change(
-        w, was, (trueup.entitlement(id)).effective_plan,
-        CASE WHEN new_plan IS NULL THEN 'override_ended' ELSE 'override' END, note => concat(why, ' (until ' || ends || ')')
-    );
+    PERFORM trueup.record_act(id, was, CASE WHEN new_plan IS NULL THEN 'override_ended' ELSE 'override' END, why, ends);
 END $$;

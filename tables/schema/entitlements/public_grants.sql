@@ -11,8 +11,8 @@ DECLARE
     was text := trueup.enrol(workspace);
     ends timestamptz;
 BEGIN
-    INSERT INTO trueup.grants (workspace_id, plan, is_trial, at, until, reason)
-    SELECT workspace, name, true, trueup.clock(), trueup.clock() + trial, 'a trial' FROM trueup.plans
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, at, until, reason, role)
+    SELECT workspace, name, true, trueup.clock(), trueup.clock() + trial, 'a trial', trueup.actor() FROM trueup.plans
     WHERE name = wanted AND trial IS NOT NULL
     ON CONFLICT DO NOTHING
     RETURNING until INTO ends;
@@ -27,6 +27,38 @@ BEGIN
             USING ERRCODE = 'invalid_parameter_value', HINT = 'Give it one in the catalogue, such as trial = "14d".';
     END IF;
     RETURN ends;
+END $$;
+
+-- Of several trials, it moves the running one with the highest plan, or else the last to end. Time that is added to one
+-- that is over counts from now, or "seven more days" could give none. Time that has passed is never taken away.
+CREATE OR REPLACE FUNCTION trueup.extend_trial(workspace_id text, by interval, reason text) RETURNS timestamptz
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'
+SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
+DECLARE
+    workspace text COLLATE "default" := $1;
+    more interval := $2;
+    was trueup.entitlements := trueup.entitlement(workspace);
+    g trueup.grants;
+BEGIN
+    PERFORM trueup.check_reason($3);
+    PERFORM trueup.refuse_argument('a trial must be moved by a length of time', 'Give one, such as ''7 days''.')
+    WHERE (isfinite(more) AND more <> '0') IS NOT TRUE;
+    SELECT t.* INTO g FROM trueup.grants AS t JOIN trueup.plans AS p ON p.name = t.plan WHERE workspace_id = workspace AND is_trial
+    ORDER BY least(until, trueup.clock()) DESC, rank DESC LIMIT 1 FOR NO KEY UPDATE OF t;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'workspace % has had no trial of the application''s', quote_nullable(workspace) USING
+            ERRCODE = 'no_data_found', HINT = CASE
+                WHEN was.status = 'trialing' THEN format('Its trial is Stripe''s. Change that of %s there.', was.subscription_id)
+                ELSE 'Check the id, or grant it the plan for a time.'
+            END;
+    END IF;
+    UPDATE trueup.grants SET until = CASE
+        WHEN more > '0' THEN greatest(until, trueup.clock()) + more ELSE greatest(until + more, least(until, trueup.clock()))
+    END
+    WHERE (workspace_id, plan, is_trial) = (workspace, g.plan, true) RETURNING * INTO g;
+    PERFORM trueup.record_act(workspace, was.effective_plan, 'extend_trial', g.plan || ': ' || $3, g.until);
+    RETURN g.until;
 END $$;
 
 -- Returns the workspace's plan now, which may be a higher one. It replaces a grant of that plan with the same end, and
@@ -45,8 +77,8 @@ BEGIN
     WHERE (g.workspace_id, g.plan) = (workspace, grant_plan.plan) AND trueup.is_gift(g)
         AND (g.until IS NOT DISTINCT FROM ends OR g.until <= trueup.clock()
             OR (g.until < coalesce(ends, 'infinity') AND (g.seats > grant_plan.seats) IS NOT TRUE));
-    INSERT INTO trueup.grants (workspace_id, plan, is_trial, layer, seats, until, reason)
-    VALUES (workspace, plan, false, nextval('trueup.layers'), seats, ends, reason);
+    INSERT INTO trueup.grants (workspace_id, plan, is_trial, layer, seats, until, reason, role)
+    VALUES (workspace, plan, false, nextval('trueup.layers'), seats, ends, reason, trueup.actor());
     RETURN trueup.record_act(workspace_id, was, 'grant', plan || ': ' || reason, until);
 END $$;
 
@@ -88,8 +120,8 @@ BEGIN
     DELETE FROM trueup.adjustments AS a
     WHERE a.workspace_id = workspace AND replacements ? a.name AND trueup.is_outlasted(a.until, ends)
         AND (adjust.only_on IS NULL OR a.only_on = adjust.only_on);
-    INSERT INTO trueup.adjustments (workspace_id, name, layer, kind, value, per_seat, only_on, until, reason)
-    SELECT workspace, given.key, nextval('trueup.layers'), v.kind, v.value, v.per_seat, only_on, ends, reason
+    INSERT INTO trueup.adjustments (workspace_id, name, layer, kind, value, per_seat, only_on, until, reason, role)
+    SELECT workspace, given.key, nextval('trueup.layers'), v.kind, v.value, v.per_seat, only_on, ends, reason, trueup.actor()
     FROM jsonb_each(replacements) AS given, trueup.read_value(given.key, given.value) AS v;
     GET DIAGNOSTICS replaced = ROW_COUNT;
     PERFORM trueup.record_act(workspace_id, was, 'adjust', concat(replacements, ' on ' || only_on, ': ', reason), until);

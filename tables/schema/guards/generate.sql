@@ -5,6 +5,7 @@
 --   G_row(row)        the same for one row, with ids as text
 --   G_count(.., row)  a workspace's total for each parent. The last argument is never given: its type records the
 --                     table, and its name whether the guard is pooled. A comment in it has the guard's form and stamp
+--   G_list(after, n)  the next n workspaces, in the order of their column, each with its greatest total
 --   G()               the function of the triggers, which triggers.sql writes, with what they need
 --
 -- The view and G_row are stored parsed, so they follow renames. The other texts name nothing of the application's.
@@ -147,6 +148,26 @@ $function$,
     trueup.owner(), trueup.guard_form(), stamp
 );
 
+-- For over_limits, which has no other way to learn of a workspace that trueup has never heard of.
+CREATE OR REPLACE FUNCTION trueup.write_list(guard text, has_per boolean) RETURNS text LANGUAGE sql STABLE RETURN format($function$
+    CREATE FUNCTION trueup_limits."%1$s_list"(after text, cap integer) RETURNS TABLE (workspace text, total numeric)
+    LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off
+    SET enable_seqscan = off SET plan_cache_mode = force_custom_plan AS $guard$
+    DECLARE
+        last trueup_limits.%1$I;
+    BEGIN
+        last.workspace_id := after;
+        RETURN QUERY SELECT t.id::text COLLATE "default", max(t.total) FROM (
+            SELECT g.workspace_id, sum(g.amount)::numeric FROM trueup_limits.%1$I AS g
+            WHERE g.workspace_id > last.workspace_id OR (after IS NULL AND g.workspace_id IS NOT NULL)
+            GROUP BY g.workspace_id%2$s ORDER BY g.workspace_id
+        ) AS t (id, total)
+        GROUP BY t.id ORDER BY t.id LIMIT cap;
+    END $guard$;
+    REVOKE ALL ON FUNCTION trueup_limits."%1$s_list" FROM PUBLIC;
+    GRANT EXECUTE ON FUNCTION trueup_limits."%1$s_list" TO %3$s
+$function$, guard, CASE WHEN has_per THEN ', g.parent' END, trueup.owner());
+
 -- Tells a repeated call of enforce_limit without parsing its condition, which would lock the table. After a column has
 -- been renamed the same words may mean another, so the columns' present names are part of it.
 CREATE OR REPLACE FUNCTION trueup.stamp(
@@ -218,5 +239,6 @@ BEGIN
         workspace_column, counted_when, amount, per, pooled, format('trueup_limits.%I', guard)::regclass
     ));
     EXECUTE trueup.write_count(guard, relation, pooled, per IS NOT NULL, stamp);
+    EXECUTE trueup.write_list(guard, per IS NOT NULL);
     PERFORM trueup.add_triggers(guard, relation, resource, pooled, workspace_column, id_type, per);
 END $$;

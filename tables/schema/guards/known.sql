@@ -20,8 +20,13 @@ SELECT
 FROM pg_catalog.pg_proc AS p, LATERAL (SELECT left(p.proname, -length('_count'))::name) AS named (guard)
 WHERE p.pronamespace = 'trueup_limits'::regnamespace AND p.pronargs = 3 AND p.prosecdef;
 
+-- The functions of guards that trueup itself calls.
+CREATE OR REPLACE VIEW trueup.guard_readers AS
+SELECT p.oid AS function_id FROM trueup.guard_counts AS c
+JOIN pg_catalog.pg_proc AS p ON p.proname IN (c.function, (c.guard || '_list')::name) AND p.pronamespace = 'trueup_limits'::regnamespace;
+
 -- The form in which guards are generated today. Raise it with each change to their texts, and restore_limits renews them.
-CREATE OR REPLACE FUNCTION trueup.guard_form() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 2;
+CREATE OR REPLACE FUNCTION trueup.guard_form() RETURNS integer LANGUAGE sql IMMUTABLE RETURN 3;
 
 -- The names that a guard's columns have now, in the table's order.
 CREATE OR REPLACE FUNCTION trueup.columns_used(view oid) RETURNS name[] LANGUAGE sql STABLE RETURN ARRAY(

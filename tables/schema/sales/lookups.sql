@@ -16,7 +16,7 @@ BEGIN
     -- finds a one-off item on a subscription's invoice. A customer with no workspace has nothing else to be read for.
     DELETE FROM trueup.unread AS u WHERE id = ANY (row_ids) AND (kind IN ('bounce', 'recent', 'history') OR (
         NOT urgent AND event_id IS NOT NULL AND EXISTS (SELECT FROM trueup.latest_invoices WHERE invoice_id = u.object_id)
-    ));
+    ) OR (kind = 'payer' AND EXISTS (SELECT FROM trueup.workspaces WHERE customer_id = u.object_id)));
     -- One read serves all the rows that there are about a subject.
     row_ids := ARRAY(
         SELECT id FROM trueup.unread
@@ -43,7 +43,7 @@ CREATE OR REPLACE FUNCTION trueup.note_owner(subscription text, customer text, s
     WHERE customer_id IS NULL AND starts_with(twin, subscription || ' ') AND received_at >= since;
 $$;
 
--- Takes what take_lookups gave for one subject, with what was found: {customer, sale, leads}, or an error.
+-- Takes what take_lookups gave for one subject, with what was found: {customer, sale, leads, subscriptions}, or an error.
 CREATE OR REPLACE FUNCTION trueup.finish_lookup(read jsonb, began timestamptz) RETURNS void
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off AS $$
 DECLARE
@@ -57,8 +57,12 @@ BEGIN
         RETURN;
     END IF;
     UPDATE trueup.events SET customer_id = customer WHERE event_id = u.event_id;
-    IF u.kind = 'subscription' THEN
+    IF u.kind = 'payer' THEN
+        PERFORM trueup.note_keys(jsonb_build_array(read -> 'keys'), began);
+        PERFORM trueup.note_payer(u.object_id, read -> 'subscriptions', began);
+    ELSIF u.kind = 'subscription' THEN
         PERFORM trueup.note_owner(u.object_id, customer, u.at);
+        PERFORM trueup.ask_about_payer(customer) WHERE workspace IS NULL;
     ELSIF workspace IS NULL THEN
         PERFORM trueup.store_sale(sale, began, NULL) WHERE sale IS NOT NULL;
     ELSIF sale IS NOT NULL THEN

@@ -106,7 +106,7 @@ BEGIN
             greatest(date_part('epoch', now() - min(at) FILTER (WHERE is_urgent OR error IS NOT NULL)), 0), 0
         ))
         -- One that Stripe does not know is another account's as a rule, and is given up.
-        FROM trueup.unread WHERE kind <> 'subscription' AND (error LIKE '%resource_missing') IS NOT TRUE
+        FROM trueup.unread WHERE kind NOT IN ('subscription', 'payer') AND (error LIKE '%resource_missing') IS NOT TRUE
     ) || jsonb_build_object(
         'missing_permissions', (
             SELECT coalesce(jsonb_object_agg(permission, 1), '{}') FROM (

@@ -160,8 +160,8 @@ BEGIN
         RETURN true;
     END IF;
     DELETE FROM trueup.unread WHERE id = ANY (row_ids) AND (
-        (is_unknown AND (kind = 'subscription' OR at < now() - interval '1 day'))
-        OR (kind = 'subscription' AND attempts >= trueup.stuck_after()) -- The account scan finds that change.
+        (is_unknown AND (kind IN ('subscription', 'payer') OR at < now() - interval '1 day'))
+        OR (kind IN ('subscription', 'payer') AND attempts >= trueup.stuck_after()) -- The account scan finds that change.
         OR id > (SELECT min(each) FROM unnest(row_ids) AS each)
     );
     UPDATE trueup.unread SET

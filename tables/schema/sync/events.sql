@@ -18,6 +18,7 @@ DECLARE
     event_ids text[];
     are_news boolean[];
     asking jsonb;
+    unlinked jsonb;
     to_wake trueup.queue[];
 BEGIN
     -- In sorted order, so that two gateways given the same events cannot deadlock.
@@ -63,8 +64,12 @@ BEGIN
     SELECT array_agg(outcome), array_agg(CASE WHEN outcome = 'accepted' THEN workspace_id END), array_agg(id),
            array_agg(differs), jsonb_agg(judged) FILTER (
                WHERE outcome = 'unresolved' OR (subjects IS NOT NULL AND outcome IN ('accepted', 'unlinked'))
-           )
-    INTO outcomes, workspace_ids, event_ids, are_news, asking FROM judged;
+           ), jsonb_agg(judged) FILTER (WHERE outcome = 'unlinked' AND type ^@ 'customer.')
+    INTO outcomes, workspace_ids, event_ids, are_news, asking, unlinked FROM judged;
+    IF unlinked IS NOT NULL THEN
+        PERFORM trueup.doubt_payer(customer_id, hint, is_news)
+        FROM jsonb_to_recordset(unlinked) AS e (customer_id text, hint jsonb, is_news boolean);
+    END IF;
     IF asking IS NOT NULL THEN
         PERFORM trueup.ask_to_read(
             coalesce(subjects, jsonb_build_array(jsonb_build_object('kind', 'subscription', 'id', subscription_id))),

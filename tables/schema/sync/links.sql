@@ -67,3 +67,25 @@ BEGIN
     PERFORM trueup.announce_in_bulk(ARRAY(SELECT workspace_id FROM unnest(places))) WHERE how = 'import';
     RETURN QUERY SELECT workspace_id FROM unnest(places);
 END $$;
+
+-- Returns the customer that it had, if any. `note` is for the history.
+CREATE OR REPLACE FUNCTION trueup.remove_link(workspace text, note text) RETURNS text
+LANGUAGE plpgsql SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    was trueup.workspaces;
+    w trueup.workspaces;
+BEGIN
+    -- Locks only a row that has a customer, so that repeating an unlink holds nothing.
+    PERFORM FROM trueup.workspaces WHERE workspace_id = workspace AND customer_id IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    was := trueup.lock_row(workspace, may_wait => true);
+    -- An empty row has no fence, which refuses the read in flight. Its revision ends the wait of whoever asked for a sync.
+    w.workspace_id := workspace;
+    w.reason := 'unlinked';
+    PERFORM trueup.save_rows(ARRAY[trueup.settled(w, nextval('trueup.revisions'))]);
+    -- Also if the plan stays. It is how forget_workspace finds a former customer who never paid.
+    PERFORM trueup.record_change(was, was.plan, NULL, 'unlink', note => note), trueup.keep_former_customer(was);
+    RETURN was.customer_id;
+END $$;

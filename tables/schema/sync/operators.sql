@@ -1,12 +1,14 @@
--- What `trueup sync` does. These run with trueup's rights, so that the operator profile needs
--- none on its tables.
+-- Finding, linking and syncing a workspace by hand. These run with trueup's rights, since no profile may write its tables.
 
 -- The workspace and the customer that an id stands for: as a workspace's first, then a customer's, then a
 -- subscription's or a sale's. No row if it is unknown.
 CREATE OR REPLACE FUNCTION trueup.identify(id text) RETURNS TABLE (workspace_id text, customer_id text)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     SELECT coalesce(w.workspace_id, found.workspace_id), found.customer_id
-    FROM (SELECT id COLLATE "default") AS given (id), LATERAL (
+    FROM (SELECT $1 COLLATE "default") AS given (id), LATERAL (
         SELECT 1 AS preference, workspace_id, customer_id FROM trueup.workspaces WHERE workspace_id = given.id
         UNION ALL SELECT 2, NULL, customer_id FROM trueup.workspaces WHERE customer_id = given.id
         UNION ALL (SELECT 2, NULL, customer_id FROM trueup.events WHERE customer_id = given.id LIMIT 1)
@@ -19,8 +21,48 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL (SELECT 5, workspace_id, NULL FROM trueup.lots WHERE workspace_id = given.id AND sign >= -1 LIMIT 1)
     ) AS found
     LEFT JOIN trueup.workspaces AS w ON w.workspace_id = found.workspace_id OR w.customer_id = found.customer_id
-    ORDER BY preference LIMIT 1
-$$;
+    ORDER BY preference LIMIT 1;
+    IF NOT FOUND THEN -- One that has only rows in the application's guarded tables.
+        RETURN QUERY SELECT $1, NULL FROM trueup.guard_counts WHERE trueup.limit_used(resource, $1 COLLATE "default") > 0 LIMIT 1;
+    END IF;
+END $$;
+
+-- Returns the customer that it had, if any.
+CREATE OR REPLACE FUNCTION trueup.unlink_by_hand(workspace text, reason text) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    customer text;
+BEGIN
+    PERFORM trueup.check_reason(reason);
+    customer := trueup.remove_link(workspace COLLATE "default", trueup.signed(reason));
+    PERFORM trueup.ask_about_payer(customer) WHERE customer IS NOT NULL;
+    RETURN customer;
+END $$;
+
+-- With `may_replace`, the links that are in the way are removed first. The note names no customer, since erasing one
+-- does not look into the notes of other workspaces.
+CREATE OR REPLACE FUNCTION trueup.link_by_hand(workspace text, customer text, reason text, may_replace boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    link record;
+BEGIN
+    PERFORM trueup.check_reason(reason), trueup.check_link(workspace, customer);
+    SELECT * INTO link FROM trueup.link_conflict(workspace COLLATE "default", customer COLLATE "default");
+    IF may_replace AND link.conflict IS NOT NULL THEN
+        PERFORM trueup.unlink_by_hand(each, reason) FROM unnest(ARRAY[workspace, link.other_workspace]) AS each ORDER BY each;
+    END IF;
+    PERFORM trueup.link_customer(workspace, customer);
+    PERFORM trueup.record_act(workspace, (trueup.entitlement(workspace)).effective_plan, 'link', reason, NULL)
+    WHERE link.other_customer IS DISTINCT FROM customer;
+END $$;
+
+-- Puts a reason into the history, for an act whose own function takes none.
+CREATE OR REPLACE FUNCTION trueup.add_note(workspace text, note text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM trueup.check_reason(note);
+    PERFORM trueup.record_act(workspace, (trueup.entitlement(workspace)).effective_plan, 'note', note, NULL);
+END $$;
 
 -- A page of linked workspaces, or of stuck ones.
 CREATE OR REPLACE FUNCTION trueup.linked_after(last text, only_stuck boolean, cap integer) RETURNS SETOF text

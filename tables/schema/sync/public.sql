@@ -54,24 +54,9 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION trueup.unlink_customer(workspace_id text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
-DECLARE
-    workspace text COLLATE "default" := workspace_id;
-    was trueup.workspaces;
-    w trueup.workspaces;
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    -- Locks only a row that has a customer, so that repeating an unlink holds nothing.
-    PERFORM FROM trueup.workspaces AS linked WHERE linked.workspace_id = workspace AND customer_id IS NOT NULL FOR UPDATE;
-    IF NOT FOUND THEN
-        RETURN;
-    END IF;
-    was := trueup.lock_row(workspace, may_wait => true);
-    -- An empty row has no fence, which refuses the read in flight. Its revision ends the wait of whoever asked for a sync.
-    w.workspace_id := workspace;
-    w.reason := 'unlinked';
-    PERFORM trueup.save_rows(ARRAY[trueup.settled(w, nextval('trueup.revisions'))]);
-    -- Also if the plan stays. It is how forget_workspace finds a former customer who never paid.
-    PERFORM trueup.record_change(was, was.plan, NULL, 'unlink'), trueup.keep_former_customer(was);
+    PERFORM trueup.remove_link(workspace_id COLLATE "default", NULL);
 END $$;
 
 -- An idempotency key for a request to Stripe that creates this workspace's customer or Checkout Session, so that a double

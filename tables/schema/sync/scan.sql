@@ -88,15 +88,7 @@ BEGIN
     ANALYZE trueup.scan_rows (customer_id);
     UPDATE trueup.scan_rows AS r SET subscription = trueup.as_bounced(subscription)
     FROM trueup.bounces AS b WHERE (r.customer_id, r.subscription_id) = (b.customer_id, b.subscription_id);
-    DELETE FROM trueup.unlinked_payers;
-    INSERT INTO trueup.unlinked_payers
-    SELECT u.customer_id, d.subscription_id, coalesce(d.plan, (SELECT base_plan FROM trueup.config))
-    FROM (
-        SELECT customer_id, jsonb_agg(subscription) AS subscriptions FROM trueup.scan_rows AS r
-        WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = r.customer_id)
-        GROUP BY customer_id
-    ) AS u, trueup.derived_at(u.subscriptions, NULL, NULL, now()) AS d
-    WHERE d.plan IS NOT NULL OR d.reason = 'unknown_price';
+    PERFORM trueup.note_listed_payers(started_at) FROM trueup.scan;
 
     -- Subscriptions alike in status and items are judged once.
     DELETE FROM trueup.unknown_prices;

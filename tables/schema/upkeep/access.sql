@@ -7,7 +7,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH parts (part, functions, relations) AS (
         VALUES
             ('reader', '{entitlement,entitlement_details,has_feature,catalogue,usage,balance,usage_windows,
-                credits,member_usage,changes,newest_change,what_happened}'::text[],
+                credits,member_usage,over_limits,changes,newest_change,what_happened}'::text[],
                 '{entitlements,entitlement_details,latest_changes,migrations}'::text[]),
             ('application', '{link_customer,unlink_customer,request_sync,checkout_key,lock_limit,start_trial,
                 consume,reserve,settle,cap_overage,cap_member}', '{}'),
@@ -17,18 +17,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 replace_guard,restore_guard,drop_guards,forget_guards,remember_guard,follow_guards,guard_fault,or_give_up,
                 lock_tables,try_locks,must_not_wait,holds_others_up,counting_lock,
                 check_enforceable,cannot_enforce,row_security_advice,column_type,check_pool,owner,guard_form,stamp,columns_used,
-                generate_guard,write_count,write_total,write_note,add_triggers,by_statement,by_row,
+                generate_guard,write_count,write_list,write_total,write_note,add_triggers,by_statement,by_row,
                 take_limit,counted_by_all,totals_before,statement_is,judge_statement,as_count,refuse_growth,
                 void_passes,pass,pass_setting,has_pass,judge_row,
                 grown_without_orphans,total_without_orphans,as_orphaned,orphaning_keys,has_deleted_from,columns_set_by,
                 key_texts,is_gone,guard_arguments}',
                 '{enforced_limits,guard_counts,known_guards,remembered_guards,guard_fates,forgettable_guards,
                 guards_to_remember,guards_to_restore}'),
-            ('operator', '{set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,
-                grant_plan,revoke_plan,adjust,unadjust,forget_workspace,dismiss_overage}', '{}'),
+            ('operator', '{set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,link_by_hand,unlink_by_hand,
+                add_note,extend_trial,grant_plan,revoke_plan,adjust,unadjust,forget_workspace,dismiss_overage}', '{}'),
             ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive_at,ranked_items,items,
                 ids_of,sales_needs,sells,follows_payments,unknown_items,has_ended,standing_of,accounts_of,unreported_overage,
-                owner,rights,access_faults,respelled,
+                actor,expected,payers_by_age,last_sync,listed_at,time_of,over_limits_after,owner,rights,access_faults,respelled,
                 broken_guards,failing_counts,guard_fault,guard_form,columns_used,row_security_advice,or_give_up}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (
@@ -37,7 +37,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             ('application', '{reader,application}'),
             ('cashier', '{reader,application,cashier}'),
             ('migrations', '{reader,application,migrations}'),
-            ('operator', '{reader,application,cashier,operator}'),
+            ('operator', '{reader,application,cashier,monitoring,operator}'),
             ('monitoring', '{reader,monitoring}'),
             ('gateway', '{gateway}')
     )
@@ -69,7 +69,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             ELSE format('PUBLIC may execute the functions of guards that belong to role %s', proowner::regrole)
         END,
         format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', oid::regprocedure) || CASE
-            WHEN oid IN (SELECT function_id FROM trueup.guard_counts)
+            WHEN oid IN (SELECT function_id FROM trueup.guard_readers)
             THEN format('; GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, trueup.owner()) ELSE ''
         END,
         pg_has_role(proowner, 'USAGE'),
@@ -92,7 +92,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         format('GRANT EXECUTE ON FUNCTION %s TO %s', oid::regprocedure, trueup.owner()),
         pg_has_role(proowner, 'USAGE'),
         false
-    FROM trueup.guard_counts JOIN pg_proc ON oid = function_id WHERE NOT has_function_privilege(trueup.owner(), oid, 'EXECUTE')
+    FROM trueup.guard_readers JOIN pg_proc ON oid = function_id WHERE NOT has_function_privilege(trueup.owner(), oid, 'EXECUTE')
     UNION ALL
     SELECT
         format('Role %I lacks rights of the %s profile', role, profile),

@@ -82,10 +82,7 @@ BEGIN
         ),
         'unknown_price_workspaces', (SELECT count(*) FROM trueup.workspaces WHERE reason = 'unknown_price'),
         'unknown_prices', (SELECT count(*) FROM trueup.unknown_prices),
-        'unlinked_payers', (
-            SELECT count(*) FROM trueup.unlinked_payers AS u
-            WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = u.customer_id)
-        ),
+        'unlinked_payers', (SELECT count(*) FROM trueup.payers_with_no_workspace),
         'downgrades_last_hour', (
             SELECT count(*) FROM trueup.history
             WHERE at > now() - interval '1 hour' AND direction = 'downgrade' AND (note ^@ trueup.trial_note()) IS NOT TRUE

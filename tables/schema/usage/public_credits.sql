@@ -35,7 +35,7 @@ BEGIN
 
     lot.source := 'added'; lot.key := key; lot.amount := amount; lot.taken_back := 0; lot.expires_at := ends;
     lot.payment := payment; lot.is_paid := payment IS NOT NULL; lot.is_waiting := payment IS NOT NULL;
-    lot.reason := reason; lot.at := w.seen_at; lot.actor := session_user;
+    lot.reason := reason; lot.at := w.seen_at; lot.actor := trueup.actor();
     RETURN trueup.as_receipt(trueup.save_counter(trueup.add_lot(w, lot, NULL)), false);
 END $$;
 
@@ -53,7 +53,7 @@ BEGIN
     END IF;
     PERFORM trueup.check_spelling(workspace_id) WHERE lot.id IS NULL;
     INSERT INTO trueup.lots (workspace_id, quota, source, key, amount, expires_at, reason, at, revoked_at, revoked_by, revoked_for)
-    VALUES (w.workspace_id, w.quota, coalesce(lot.source, 'added'), key, 0, 'infinity', '', w.seen_at, w.seen_at, session_user, reason)
+    VALUES (w.workspace_id, w.quota, coalesce(lot.source, 'added'), key, 0, 'infinity', '', w.seen_at, w.seen_at, trueup.actor(), reason)
     ON CONFLICT ON CONSTRAINT a_key_has_one_lot DO UPDATE SET
         revoked_at = excluded.revoked_at, revoked_by = excluded.revoked_by, revoked_for = excluded.revoked_for
     RETURNING * INTO lot;

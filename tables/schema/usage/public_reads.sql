@@ -14,6 +14,29 @@ BEGIN
     ORDER BY 2, 1;
 END $$;
 
+CREATE OR REPLACE FUNCTION trueup.over_limits(share numeric DEFAULT 1) RETURNS TABLE (
+    workspace_id text, name text, kind text, used bigint, included bigint, stop_at bigint, resets_at timestamptz
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    each record;
+    after text[];
+    onward text[] := '{}';
+BEGIN
+    WHILE onward IS NOT NULL LOOP
+        after := onward;
+        onward := NULL;
+        FOR each IN SELECT s.place, s.workspace_id, (s.usage).* FROM trueup.over_limits_after(share, after, NULL) AS s LOOP
+            IF each.workspace_id IS NULL THEN
+                onward := each.place;
+            ELSE
+                workspace_id := each.workspace_id; name := each.name; kind := each.kind; used := each.used;
+                included := each.included; stop_at := each.stop_at; resets_at := each.resets_at;
+                RETURN NEXT;
+            END IF;
+        END LOOP;
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION trueup.balance(workspace_id text, quota text) RETURNS trueup.balance_row
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
