@@ -11,7 +11,14 @@ from runtime.errors import TrueupError
 
 SignatureScheme = Literal["stripe", "hookdeck", "standard", "svix"]
 
-SECRETS = ("DATABASE_URL", "STRIPE_API_KEY", "STRIPE_METER_KEY", "STRIPE_WEBHOOK_SECRET", "KAFKA_SASL_PASSWORD")
+SECRETS = (
+    "DATABASE_URL",
+    "STRIPE_API_KEY",
+    "STRIPE_METER_KEY",
+    "STRIPE_WEBHOOK_SECRET",
+    "KAFKA_SASL_PASSWORD",
+    "TRUEUP_CONSOLE_PROXY_SECRET",
+)
 # The last is what `stripe sandbox create` gives.
 _KEY_PREFIXES = ("sk_test_", "sk_live_", "rk_test_", "rk_live_", "rkcs_test_")
 
@@ -92,10 +99,31 @@ class Settings(BaseSettings):
         "TRUEUP_TOPIC_REPLICATION", None, "Used when creating a topic. Without it, the broker's default.", ge=1
     )
 
-    host: str = _setting("TRUEUP_HOST", "127.0.0.1", "The address that both ports bind to.")
+    host: str = _setting("TRUEUP_HOST", "127.0.0.1", "The address that each port binds to.")
     port: int = _setting("TRUEUP_PORT", 8080, "Serves `POST /webhooks/stripe`.", ge=0, le=65535)
     admin_port: int = _setting(
         "TRUEUP_ADMIN_PORT", 9464, "Serves `/metrics`, `/healthz` and `/readyz`. Keep it private.", ge=0, le=65535
+    )
+
+    console_port: int = _setting("TRUEUP_CONSOLE_PORT", 9465, "Serves the support console.", ge=1, le=65535)
+    console_url: str | None = _setting(
+        "TRUEUP_CONSOLE_URL",
+        None,
+        "Where people reach the console through a proxy, such as `https://billing.example.com`. Without it, the "
+        "console answers only as localhost.",
+        pattern=r"^https?://[\w.-]+(:\d{1,5})?/?$",
+    )
+    console_user_header: str | None = _setting(
+        "TRUEUP_CONSOLE_USER_HEADER",
+        None,
+        "For single sign-on: the header in which the proxy names the person's Postgres role.",
+        pattern=r"^[\w-]+$",
+    )
+    console_proxy_secret: SecretStr | None = _setting(
+        "TRUEUP_CONSOLE_PROXY_SECRET",
+        None,
+        "For single sign-on: what the proxy sends as `X-Trueup-Proxy-Secret`. At least 32 characters.",
+        min_length=32,
     )
 
     stripe_rate: float = _setting(
@@ -160,7 +188,7 @@ class Settings(BaseSettings):
             raise ValueError(f"must be one account's key, which starts with one of {', '.join(_KEY_PREFIXES)}")
         return key
 
-    @field_validator("port", "admin_port", mode="before")
+    @field_validator("port", "admin_port", "console_port", mode="before")
     @classmethod
     def _is_not_a_service_link(cls, value: object, info: ValidationInfo) -> object:
         """Kubernetes gives every pod NAME_PORT=tcp://... for each Service, such as one named trueup."""
@@ -174,6 +202,12 @@ class Settings(BaseSettings):
                 "KAFKA_SASL_USERNAME, KAFKA_SASL_PASSWORD and a KAFKA_SECURITY_PROTOCOL that starts with SASL "
                 "go together: set all or none"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _proxy_is_complete(self) -> Self:
+        if bool(self.console_user_header) != bool(self.console_proxy_secret):
+            raise ValueError("TRUEUP_CONSOLE_USER_HEADER and TRUEUP_CONSOLE_PROXY_SECRET go together: set both or none")
         return self
 
     @model_validator(mode="after")

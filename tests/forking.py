@@ -17,7 +17,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-_IMPORTS = ("trueup.cli", "trueup.service", "trueup.diagnosis.checks", "agents.worker", "runtime.logs")
+_IMPORTS = (
+    "trueup.cli",
+    "trueup.service",
+    "trueup.diagnosis.checks",
+    "agents.worker",
+    "runtime.logs",
+    "trueup.console.server",
+)
 
 
 @functools.cache

@@ -39,6 +39,7 @@ class Limits:
 # been cut off but not yet freed, so together they take under 64 MB.
 WEBHOOKS = Limits(1 / 2, 12_000_000)
 ADMIN = Limits(1 / 16, 1_000_000)
+CONSOLE = Limits(1 / 4, 2_000_000)
 
 
 class _Port:
@@ -181,7 +182,7 @@ async def _track(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 @contextlib.asynccontextmanager
 async def listen(app: web.Application, host: str, number: int, setting: str, limits: Limits) -> AsyncIterator[None]:
-    app.middlewares.append(_track)
+    app.middlewares.insert(0, _track)
     # The signature covers the bytes as sent, so nothing is decompressed.
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_SECONDS)
     await runner.setup()

@@ -16,6 +16,7 @@ from trueup.cli import (
     doctor,
     explain,
     install,
+    links,
     local,
     overage,
     plans,
@@ -55,7 +56,22 @@ def cli() -> None:
     """
 
 
-_MODULES = (local, install, plans, services, status, explain, changes, sync, doctor, policy, cashier, overage, adopt)
+_MODULES = (
+    local,
+    install,
+    plans,
+    services,
+    status,
+    explain,
+    changes,
+    sync,
+    doctor,
+    links,
+    policy,
+    cashier,
+    overage,
+    adopt,
+)
 for _module in _MODULES:
     for _command in _module.COMMANDS:
         cli.add_command(_command)

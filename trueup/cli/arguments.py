@@ -8,7 +8,8 @@ from billing.catalogue import parse_duration
 from runtime.errors import TrueupError
 from tables import installation, operators
 from tables.database import Database
-from trueup.cli.common import workspace_id
+from trueup.cli.common import confirm, workspace_id
+from trueup.diagnosis.search import email_in
 from trueup.diagnosis.times import ending
 
 WHEN = "A duration such as 12h or 30d, or a time such as 2027-01-31T18:00Z (UTC if it has no zone)."
@@ -47,7 +48,7 @@ async def end_of(db: Database, when: When) -> tuple[datetime | None, str]:
 
 
 async def workspace_of(db: Database, any_id: str) -> str:
-    """An id that trueup does not know is taken for a new workspace's, unless it is plainly Stripe's."""
+    """An id that trueup does not know is taken for a workspace's, unless it is plainly Stripe's."""
     who = await operators.identify(db, any_id)
     if who.workspace_id is None and (who.customer_id or any_id.startswith(("cus_", "sub_", "acct_"))):
         raise TrueupError(
@@ -55,3 +56,12 @@ async def workspace_of(db: Database, any_id: str) -> str:
             "the customer first."
         )
     return who.workspace_id or any_id
+
+
+async def recipient_of(db: Database, any_id: str, yes: bool) -> str:
+    """For a command that gives something. A slip would give it to a workspace that does not exist, and look done."""
+    workspace = await workspace_of(db, any_id)
+    if not (await operators.identify(db, workspace)).workspace_id:
+        advice = " That is an email: `trueup explain` with it finds its workspace." if email_in(workspace) else ""
+        confirm(yes, f"trueup has never heard of a workspace {workspace}.{advice} Is it a workspace's id all the same?")
+    return workspace

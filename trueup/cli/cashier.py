@@ -7,11 +7,11 @@ import click
 
 from billing.catalogue import MOST
 from runtime.errors import TrueupError
-from tables import balances, operators
+from tables import balances
 from tables.balances import Lot, Receipt
 from tables.database import Database
-from trueup.cli.arguments import WHEN, When, end_of, id_argument, read_when, reason_option, workspace_of
-from trueup.cli.common import SHOWN, json_option, print_json, print_table, say, with_database, workspace_id
+from trueup.cli.arguments import WHEN, When, end_of, id_argument, read_when, reason_option, recipient_of, workspace_of
+from trueup.cli.common import SHOWN, json_option, print_json, print_table, say, with_database, workspace_id, yes_option
 
 _AMOUNTS = ("amount", "spent", "taken_back", "expired", "remaining", "debt")
 
@@ -65,6 +65,7 @@ async def list_credits(db: Database, any_id: str, as_json: bool) -> None:
 @click.option("--key", type=workspace_id, metavar="KEY", help="Such as a ticket's id. A repeat with it adds nothing.")
 @click.option("--payment", metavar="ID", help="A PaymentIntent. They count only while it is paid.")
 @click.option("--expires", type=read_when, metavar="WHEN", help=f"By default, never. {WHEN}")
+@yes_option
 @json_option
 @with_database
 async def add_credits(
@@ -76,18 +77,16 @@ async def add_credits(
     key: str | None,
     payment: str | None,
     expires: When,
+    yes: bool,
     as_json: bool,
 ) -> None:
     """Give a workspace AMOUNT credits for QUOTA. ID is a workspace's, a customer's or a subscription's."""
-    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, expires)
-    is_new = not (await operators.identify(db, workspace)).workspace_id
+    workspace, (end, words) = await recipient_of(db, any_id, yes), await end_of(db, expires)
     key = key or f"by-hand-{uuid4().hex[:12]}"
     receipt = await balances.add(db, workspace, quota, amount, key, reason, end, payment)
     done = f"{workspace} was given {amount:,} {quota} {words}, under the key {key}."
     done += " They count once Stripe confirms the payment." if payment else ""
     _report(receipt, key, as_json, f"The key {key} had added these already." if receipt.repeated else done)
-    if is_new and not as_json:
-        say(f"trueup had never heard of {workspace}. If the id is wrong, use `trueup revoke-credits`.", fg="yellow")
 
 
 @click.command("revoke-credits")

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import re
+import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -42,12 +43,16 @@ json_option = click.option("--json", "as_json", is_flag=True, callback=_note_jso
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
-def confirm(yes: bool) -> None:
+def confirm(yes: bool, question: str = "This cannot be undone. Go on?") -> None:
+    # Within a command's event loop, Ctrl-C would only be noted, and the question would go on waiting.
+    noting = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         if not yes:
-            click.confirm("This cannot be undone. Go on?", abort=True, err=True)
+            click.confirm(printable(question), abort=True, err=True)
     except click.Abort:
         raise TrueupError("Nothing was changed. To go on without being asked, add --yes.") from None
+    finally:
+        signal.signal(signal.SIGINT, noting)
 
 
 def wants_json(ctx: click.Context) -> bool:

@@ -1,16 +1,19 @@
 """`explain`: why one workspace has the plan that it has."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import astuple
-from datetime import UTC, datetime
 
 import click
 
 from billing.catalogue import describe
 from billing.subscriptions import Stored
-from runtime.errors import ERROR_ADVICE
+from runtime.errors import ERROR_ADVICE, TrueupError
+from runtime.settings import load_settings
+from tables import operators
 from tables.database import Database
 from tables.explanation import Details, Explanation, Standing
+from tables.operators import Identity
 from trueup.cli.cashier import print_lots
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
@@ -25,9 +28,10 @@ from trueup.cli.common import (
     workspace_id,
 )
 from trueup.cli.overage import print_overage
-from trueup.diagnosis import balances, reasons, sales
+from trueup.diagnosis import balances, reasons, sales, search
+from trueup.diagnosis.live import Read, Stripe, Unread, connect
 from trueup.diagnosis.times import moment, stamp
-from trueup.diagnosis.workspace import Compared, Diagnosis, Read, Unread, diagnose
+from trueup.diagnosis.workspace import Compared, Diagnosis, diagnose, examine
 
 
 @click.command()
@@ -38,17 +42,47 @@ from trueup.diagnosis.workspace import Compared, Diagnosis, Read, Unread, diagno
 async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
     """Say why a workspace has its plan, each value and each balance.
 
-    ID is a workspace's, a customer's or a subscription's, or that of a sale or its payment.
+    ID is a workspace's, a customer's or a subscription's, or that of a sale or its payment. An email is looked up at
+    Stripe, and gives each customer that has it, and each of their workspaces.
 
     Exits with 3 if the plan has lapsed, the workspace is stuck, its price is unknown, the customer has no workspace,
     a sale cannot be read, overage is not being billed, or --live finds a difference.
     """
-    report = await diagnose(db, any_id, live=live)
+    email = search.email_in(any_id) if await operators.identify(db, any_id) == Identity() else None
+    async with connect(load_settings()) if live or email else contextlib.nullcontext() as stripe:
+        if stripe and email:
+            return await _explain_email(db, stripe, email, as_json)
+        report = await diagnose(db, any_id, stripe)
     if as_json:
         print_json(report)
     else:
         _print(report)
     return FOUND_A_PROBLEM * report.needs_attention
+
+
+async def _explain_email(db: Database, stripe: Stripe, email: str, as_json: bool) -> int:
+    matches = await search.by_email(db, stripe, email)
+    caveats = [search.EXACT_CASE] * matches.only_exact_case + [search.HAS_MORE] * matches.has_more
+    if not matches.contacts:
+        advice = "Ask which address is on the receipt, or for the invoice's or the payment's id."
+        raise TrueupError(" ".join(["No customer at Stripe has that email.", *caveats, advice]))
+    customers = await search.describe(db, stripe, matches.contacts)
+    reports = [await examine(db, Identity(c.workspace_id, c.customer_id), c.live) for c in customers if c.workspace_id]
+    if as_json:
+        print_json({"customers": customers, "workspaces": reports, "caveats": caveats})
+    else:
+        say(f"Customers with that email: {len(customers)}.", bold=True)
+        rows = ((c.customer_id, c.workspace_id, c.payment, ", ".join(c.bought) or None) for c in customers)
+        print_table(rows, ("customer", "workspace", "at Stripe", "bought"))
+        for caveat in caveats:
+            say(caveat, fg="yellow")
+        for astray in (c.customer_id for c in customers if c.is_astray):
+            say(f"! {astray} has paid, and has no workspace. Run `trueup link WORKSPACE {astray}`.", fg="red")
+        for report in reports:
+            say()
+            _print(report)
+    is_wrong = any(c.is_astray or c.pays is None for c in customers) or any(r.needs_attention for r in reports)
+    return FOUND_A_PROBLEM * is_wrong
 
 
 def _print(report: Diagnosis) -> None:
@@ -58,6 +92,8 @@ def _print(report: Diagnosis) -> None:
     else:
         say(f"Customer {report.customer_id} has no workspace.", bold=True)
     say(report.why)
+    if report.reply:
+        say(f"For the customer: {report.reply}")
     if report.double_payer:
         say(
             f"! Its customer pays more than once: {report.double_payer}. Was one meant for another workspace?",
@@ -169,14 +205,8 @@ def _facts(report: Diagnosis, e: Standing, d: Details) -> Iterator[tuple[str, ob
     if d.plan and e.fresh_until:
         extended = f"; extended for all: {report.extension_reason}" if report.extension_reason else ""
         yield "Fresh until", moment(e.fresh_until, now) + extended
-    if d.due_at:
-        if d.lease_until and d.lease_until > now:
-            state = "a worker is reading Stripe"
-        elif report.outage_since:
-            state = "waiting for Stripe to work again; see `trueup status`"
-        else:
-            state = f"{'stuck; next try' if d.stuck else 'due'} {moment(d.due_at, now)}"
-        yield "Unfinished sync", f"{d.cause}; {state}"
+    if unfinished := reasons.unfinished_sync(report):
+        yield "Unfinished sync", unfinished
     if d.error and d.failed_at:
         yield "Last error", f"{d.error} (Stripe request {d.error_request_id or 'not answered'})"
         yield "", f"at {moment(d.failed_at, now)}; failures since the last good sync: {d.failures}"
@@ -204,18 +234,7 @@ def _print_live(live: Read | Unread) -> None:
 
 def _print_subscriptions(title: str, subscriptions: list[Stored]) -> None:
     heading(title)
-    print_table(map(_subscription, subscriptions) if subscriptions else [["no subscriptions"]])
-
-
-def _subscription(s: Stored) -> tuple[str, ...]:
-    items = ", ".join(i["price"] + ("" if i["quantity"] is None else f" x{i['quantity']}") for i in s["items"])
-    notes = ["payment collection is paused, which leaves the status as it is"] if s.get("collection_paused") else []
-    if status := s.get("bounced"):
-        notes.append(f"its first debit bounced, and Stripe still calls it {status}")
-    if cancels := s.get("cancels"):
-        when = "the period's end" if cancels == "period_end" else stamp(datetime.fromtimestamp(cancels, UTC))
-        notes.append(f"cancels at {when}")
-    return s["id"], s["status"], items, "; ".join(notes)
+    print_table(map(reasons.subscription, subscriptions) if subscriptions else [["no subscriptions"]])
 
 
 COMMANDS = (explain,)

@@ -1,28 +1,39 @@
-"""What an operator does by hand: grants, adjustments, overrides, extensions and erasure."""
+"""What an operator does by hand: trials, grants, adjustments, overrides, extensions and erasure."""
 
-import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import timedelta
 
 import click
 
-from billing.catalogue import describe
+from billing.catalogue import describe, parse_duration
 from billing.catalogue_file import parse_value
 from runtime.errors import TrueupError
 from tables import installation, operators, reports
-from tables.database import Database
-from tables.reports import Entitlement, EntitlementDetails
-from trueup.cli.arguments import WHEN, When, end_of, id_argument, read_reason, read_when, reason_option, workspace_of
+from tables.database import IDLE_SECONDS, Database, Session
+from tables.reports import EntitlementDetails
+from trueup.cli.arguments import (
+    WHEN,
+    When,
+    end_of,
+    id_argument,
+    read_reason,
+    read_when,
+    reason_option,
+    recipient_of,
+    workspace_of,
+)
 from trueup.cli.common import (
     confirm,
-    current_database,
     json_option,
     print_json,
+    print_table,
     say,
     tell,
     with_database,
     yes_option,
 )
+from trueup.diagnosis import effects
 from trueup.diagnosis.times import moment
 
 # A slip of the finger must not switch lapsing off for years. An extension can be renewed.
@@ -36,22 +47,60 @@ def _replacement(text: str) -> tuple[str, object]:
     return name, parse_value(value)
 
 
+def _length(text: str) -> timedelta:
+    if not (length := parse_duration(text.removeprefix("-"))):
+        raise click.BadParameter(f"{text!r} is not a length of time, such as 7d, 12h or -2d")
+    return -length if text.startswith("-") else length
+
+
 _until_option = click.option("--until", type=read_when, metavar="WHEN", help=f"When it ends by itself. {WHEN}")
 _seats_option = click.option("--seats", type=click.IntRange(0, 10**9), help="For a plan whose limits follow seats.")
 
 
-def _report(row: EntitlementDetails, as_json: bool, done: str, *, gave: bool = False) -> None:
+def _report(row: EntitlementDetails, as_json: bool, done: str) -> None:
     if as_json:
         print_json(row)
+    else:
+        say(f"{done} It is on {row.effective_plan} ({row.reason}).")
+
+
+async def _give(
+    db: Database, workspace: str, as_json: bool, act: Callable[[Session], Awaitable[object]], done: str
+) -> None:
+    """Says what the act has changed, or that it has changed nothing."""
+    async with db.transaction(idle_seconds=IDLE_SECONDS) as transaction:
+        before = await effects.look(transaction, workspace)
+        await act(transaction)
+        effect = effects.Effect(before, await effects.look(transaction, workspace))
+    row = await reports.entitlement_details(db, workspace)
+    if as_json:
+        print_json(asdict(row) | {"adds_nothing": bool(effect.in_vain)})
         return
-    say(f"{done} It is on {row.effective_plan} ({row.reason}).")
-    if gave:
-        _doubt_unlinked(row.customer_id)
+    _report(row, False, done)
+    print_table((each.what, each.before, "->", each.after) for each in effect.differences)
+    if effect.in_vain:
+        say(effect.in_vain, fg="yellow")
 
 
-def _doubt_unlinked(customer_id: str | None) -> None:
-    if not customer_id:
-        say("It is linked to no Stripe customer. If you expected one, check the id.", fg="yellow")
+@click.command("extend-trial", context_settings={"ignore_unknown_options": True})
+@id_argument
+@click.argument("by", type=_length)
+@reason_option
+@json_option
+@with_database
+async def extend_trial(db: Database, any_id: str, by: timedelta, reason: str, as_json: bool) -> None:
+    """Move the end of the trial that the application started, BY 7d for example, or by -2d.
+
+    If the trial is over, the time counts from now. A trial that Stripe runs is changed at Stripe.
+    """
+    workspace = await workspace_of(db, any_id)
+    await _give(
+        db,
+        workspace,
+        as_json,
+        lambda tx: operators.extend_trial(tx, workspace, by, reason),
+        f"The end of {workspace}'s trial has moved.",
+    )
 
 
 @click.command("grant-plan")
@@ -60,19 +109,19 @@ def _doubt_unlinked(customer_id: str | None) -> None:
 @reason_option
 @_until_option
 @_seats_option
+@yes_option
 @json_option
 @with_database
 async def grant_plan(
-    db: Database, any_id: str, plan: str, reason: str, until: When, seats: int | None, as_json: bool
+    db: Database, any_id: str, plan: str, reason: str, until: When, seats: int | None, yes: bool, as_json: bool
 ) -> None:
     """Give a workspace at least PLAN. If it pays for a higher one, it has that.
 
     ID is a workspace's, a customer's or a subscription's. A repeat for the same plan replaces the grant.
     """
-    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
-    await operators.grant_plan(db, workspace, plan, reason, end, seats)
-    row = await reports.entitlement_details(db, workspace)
-    _report(row, as_json, f"{workspace} has a grant of {plan} {words}.", gave=True)
+    workspace, (end, words) = await recipient_of(db, any_id, yes), await end_of(db, until)
+    done = f"{workspace} has a grant of {plan} {words}."
+    await _give(db, workspace, as_json, lambda tx: operators.grant_plan(tx, workspace, plan, reason, end, seats), done)
 
 
 @click.command("revoke-plan")
@@ -94,6 +143,7 @@ async def revoke_plan(db: Database, any_id: str, plan: str, as_json: bool) -> No
 @reason_option
 @_until_option
 @click.option("--only-on", metavar="PLAN", help="Only while it is on this plan.")
+@yes_option
 @json_option
 @with_database
 async def adjust(
@@ -103,17 +153,18 @@ async def adjust(
     reason: str,
     until: When,
     only_on: str | None,
+    yes: bool,
     as_json: bool,
 ) -> None:
     """Replace single limits, quotas or features for one workspace.
 
     Write each value as the catalogue would: members=400 sso=true projects=unlimited 'regions=["us", "eu"]'
     """
-    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
-    await operators.adjust(db, workspace, dict(replacements), reason, end, only_on)
-    values = ", ".join(f"{name} {describe(value)}" for name, value in dict(replacements).items())
+    workspace, (end, words) = await recipient_of(db, any_id, yes), await end_of(db, until)
+    given = dict(replacements)
+    values = ", ".join(f"{name} {describe(value)}" for name, value in given.items())
     done = f"{workspace} has {values}{f' while on {only_on},' if only_on else ''} {words}."
-    _report(await reports.entitlement_details(db, workspace), as_json, done, gave=True)
+    await _give(db, workspace, as_json, lambda tx: operators.adjust(tx, workspace, given, reason, end, only_on), done)
 
 
 @click.command()
@@ -138,6 +189,7 @@ async def unadjust(db: Database, any_id: str, name: str | None, as_json: bool) -
 @_until_option
 @_seats_option
 @click.option("--clear", is_flag=True, help="End the override, and follow Stripe again.")
+@yes_option
 @json_option
 @with_database
 async def override(
@@ -148,6 +200,7 @@ async def override(
     until: When,
     seats: int | None,
     clear: bool,
+    yes: bool,
     as_json: bool,
 ) -> None:
     """Hold a workspace on PLAN, even if it pays for a higher one. It needs no customer, and syncs go on beneath it.
@@ -156,7 +209,7 @@ async def override(
     """
     if (plan or until or seats is not None) if clear else not (plan and reason):
         raise click.UsageError("Give a PLAN and --reason, or --clear with no plan, end or seats.")
-    workspace, (end, words) = await workspace_of(db, any_id), await end_of(db, until)
+    workspace, (end, words) = await recipient_of(db, any_id, yes or clear), await end_of(db, until)
     await operators.set_override(db, workspace, plan, seats, reason, end)
     row = await reports.entitlement(db, workspace)
     if as_json:
@@ -165,7 +218,6 @@ async def override(
         say(f"{workspace} follows Stripe again, and is on {row.effective_plan} ({row.reason}).")
     else:
         say(f"{workspace} is on {plan} {words if end else 'until the override is cleared'}.")
-        _doubt_unlinked(row.customer_id)
 
 
 @click.command()
@@ -197,29 +249,21 @@ async def extend(db: Database, until: When, reason: str | None, clear: bool, as_
 @id_argument
 @yes_option
 @json_option
-def forget_workspace(any_id: str, yes: bool, as_json: bool) -> None:
+@with_database
+async def forget_workspace(db: Database, any_id: str, yes: bool, as_json: bool) -> None:
     """Erase a workspace and its customer from trueup's tables, history included. It changes nothing at Stripe.
 
     ID is a workspace's, a customer's or a subscription's.
     """
-
-    async def look() -> Entitlement:
-        async with current_database() as db:
-            return await reports.entitlement(db, await workspace_of(db, any_id))
-
-    async def erase() -> bool:
-        async with current_database() as db:
-            return await operators.forget_workspace(db, row.workspace_id)
-
-    row = asyncio.run(look())
+    row = await reports.entitlement(db, await workspace_of(db, any_id))
     customer = f"the customer {row.customer_id}" if row.customer_id else "no customer"
     tell(f"Workspace {row.workspace_id} is on {row.effective_plan} ({row.reason}), and has {customer}.")
     confirm(yes)
-    erased = asyncio.run(erase())
+    erased = await operators.forget_workspace(db, row.workspace_id)
     if as_json:
         print_json({"workspace_id": row.workspace_id, "erased": erased})
     else:
         say(f"{row.workspace_id} is erased." if erased else f"trueup had nothing of {row.workspace_id}. Check the id.")
 
 
-COMMANDS = (grant_plan, revoke_plan, adjust, unadjust, override, extend, forget_workspace)
+COMMANDS = (extend_trial, grant_plan, revoke_plan, adjust, unadjust, override, extend, forget_workspace)

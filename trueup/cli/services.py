@@ -1,4 +1,4 @@
-"""`run`, `gateway` and `worker`."""
+"""`run`, `gateway`, `worker` and `console`."""
 
 from collections.abc import Coroutine
 from typing import Any
@@ -41,4 +41,22 @@ def worker() -> None:
     _serve(gateway=False, worker=True)
 
 
-COMMANDS = (run, gateway, worker)
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(1, 65535), help="In place of TRUEUP_CONSOLE_PORT, which is 9465 by default."
+)
+def console(port: int | None) -> None:
+    """Serve the support console. People sign in with their own Postgres role and password.
+
+    DATABASE_URL need only name the server and the database. With STRIPE_API_KEY, the console also finds emails and
+    compares with Stripe.
+    """
+    from runtime.logs import configure_logs
+    from trueup.console.server import serve_console
+
+    settings = load_settings(**{"TRUEUP_CONSOLE_PORT": port} if port else {})
+    configure_logs(settings)
+    run_service(serve_console(settings))
+
+
+COMMANDS = (run, gateway, worker, console)

@@ -1,13 +1,15 @@
-"""The whole installation at a glance: `status` and `stuck`."""
+"""The whole installation at a glance: `status`, `stuck` and `over-limits`."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
+from decimal import Decimal
 
 import click
 
 from runtime.errors import ERROR_ADVICE
-from tables import account, reports
+from tables import account, lists, reports
 from tables.database import Database
+from tables.lists import Listing
 from tables.reports import Status
 from trueup.cli.common import (
     FOUND_A_PROBLEM,
@@ -23,6 +25,7 @@ from trueup.cli.common import (
 from trueup.diagnosis.installation import health
 from trueup.diagnosis.times import span
 
+_STEP = 1000
 _LANES = {
     "urgent": "Changes and requests waiting",
     "link": "New links waiting",
@@ -152,4 +155,23 @@ async def stuck(db: Database, as_json: bool) -> int:
     return FOUND_A_PROBLEM * bool(causes)
 
 
-COMMANDS = (status, stuck)
+@click.command("over-limits")
+@click.option(
+    "--share", type=click.FloatRange(0, 1000), default=1, help="0.8 lists those at 80% or more.  [default: 1]"
+)
+@json_option
+@with_database
+async def over_limits(db: Database, share: float, as_json: bool) -> None:
+    """List who has used all of a limit or a quota, or a share of it."""
+    columns = ("workspace_id", "plan", "name", "kind", "used", "included", "resets_at")
+    steps = lists.steps(db, Listing.LIMITS, [], _STEP, Decimal(str(share)))
+    found = [{column: row[column] for column in columns} async for rows, _ in steps for row in rows]
+    if as_json:
+        print_json({"over_limits": found})
+    elif found:
+        print_table((list(row.values()) for row in found), columns)
+    else:
+        say(f"No workspace has reached {share:.0%} of a limit or a quota.")
+
+
+COMMANDS = (status, stuck, over_limits)

@@ -1,1 +1,1 @@
-"""What is wrong with an installation or a workspace, and why, as data. The commands only print it."""
+"""What is wrong with an installation or a workspace, and why, as data. The commands and the console only show it."""

@@ -1,10 +1,11 @@
-"""In words, for `explain`: why a workspace has its plan, where each value came from, and what changes next."""
+"""In words: why a workspace has its plan, where each value came from, and what changes next."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from billing.catalogue import Catalogue, Quota, describe
+from billing.subscriptions import Stored
 from tables.explanation import Act, Explanation, Source, Standing
 from trueup.diagnosis.times import ending, moment, stamp
 
@@ -21,7 +22,7 @@ class Value:
 def why(report: Explanation) -> str:
     s, details, now = report.entitlement, report.details, report.now
     if s is None or details is None:
-        return "This customer is linked to no workspace, so it grants nothing. Link it with trueup.link_customer."
+        return "This customer is linked to no workspace, so it grants nothing. Link it with `trueup link`."
     match s.reason:
         case "override" | "granted" | "trial":
             given = (s.reason, s.effective_plan, s.sources[0].began)
@@ -70,7 +71,7 @@ def values(report: Explanation, catalogue: Catalogue) -> list[Value]:
     """The values are the resolution's. Only the account of them is made here."""
     if (s := report.entitlement) is None:
         return []
-    has, shown = s.limits | s.quotas | s.features, _shown(s)
+    has, shown = s.limits | s.quotas | s.features, shown_values(s)
     return [
         Value(name, kind[:-1], has[name], shown[name], list(_sources(name, report, s, catalogue)))
         for name, kind in catalogue.plans[0].kinds().items()
@@ -104,7 +105,7 @@ def _steps(name: str, report: Explanation, source: Source, catalogue: Catalogue)
     yield from (f"adjusted {act(a, report.now)}" for a in report.adjustments if (a.name, a.layer) == in_force)
 
 
-def _shown(s: Standing) -> dict[str, str]:
+def shown_values(s: Standing) -> dict[str, str]:
     quotas = {name: str(Quota(included, s.quota_stops[name])) for name, included in s.quotas.items()}
     return {name: describe(value) for name, value in (s.limits | s.features).items()} | quotas
 
@@ -114,9 +115,32 @@ def next_change(report: Explanation) -> str | None:
     if not (s and later and s.changes_at):
         return None
     had, has = (
-        {"plan": f"{each.effective_plan} ({each.reason})", "Stripe's plan": each.synced_plan} | _shown(each)
+        {"plan": f"{each.effective_plan} ({each.reason})", "Stripe's plan": each.synced_plan} | shown_values(each)
         for each in (s, later)
     )
     differences = "; ".join(f"{name} {had[name]} -> {has.get(name)}" for name in had if had[name] != has.get(name))
     condition = ", unless it is synced first" if s.changes_at == s.fresh_until else ""
     return f"{moment(s.changes_at, report.now)}{condition}: {differences or 'the values stay as they are'}"
+
+
+def subscription(s: Stored) -> tuple[str, str, str, str]:
+    """Its id, its status, its items, and what else there is to know."""
+    items = ", ".join(i["price"] + ("" if i["quantity"] is None else f" x{i['quantity']}") for i in s["items"])
+    notes = ["payment collection is paused, which leaves the status as it is"] if s.get("collection_paused") else []
+    if status := s.get("bounced"):
+        notes.append(f"its first debit bounced, and Stripe still calls it {status}")
+    if cancels := s.get("cancels"):
+        when = "the period's end" if cancels == "period_end" else stamp(datetime.fromtimestamp(cancels, UTC))
+        notes.append(f"cancels at {when}")
+    return s["id"], s["status"], items, "; ".join(notes)
+
+
+def unfinished_sync(report: Explanation) -> str | None:
+    d, now = report.details, report.now
+    if not (d and d.due_at):
+        return None
+    if d.lease_until and d.lease_until > now:
+        return f"{d.cause}; a worker is reading Stripe"
+    if report.outage_since:
+        return f"{d.cause}; waiting for Stripe to work again; see `trueup status`"
+    return f"{d.cause}; {'stuck; next try' if d.stuck else 'due'} {moment(d.due_at, now)}"

@@ -1,34 +1,18 @@
 """Why one workspace has the plan that it has, and whether Stripe agrees."""
 
-import asyncio
 from dataclasses import dataclass
 
-from billing.expected import Expected
 from billing.subscriptions import Stored
 from runtime.errors import TrueupError
-from runtime.settings import load_settings
-from tables import account, explanation, operators, plans
-from tables.database import Database
-from tables.explanation import Derived, Explanation
+from tables import explanation, plans
+from tables.database import Session
+from tables.explanation import Explanation
 from tables.operators import Identity
-from trueup.diagnosis import overage, reasons
+from trueup.diagnosis import overage, reasons, search
+from trueup.diagnosis.live import Read, Stripe, Unread
+from trueup.diagnosis.reply import reply
 
 _BAD_REASONS = ("stale", "unknown_price")
-
-
-@dataclass(frozen=True)
-class Unread:
-    error: str
-    error_kind: str
-    request_id: str | None
-
-
-@dataclass(frozen=True)
-class Read(Derived):
-    """What Stripe says now, and the plan that it gives."""
-
-    subscriptions: list[Stored]
-    request_id: str | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +24,7 @@ class Compared(Read):
 @dataclass(frozen=True)
 class Diagnosis(Explanation):
     why: str
+    reply: str | None  # The same, as it could be sent to the customer.
     values: list[reasons.Value]
     next_change: str | None
     live: Read | Unread | None
@@ -55,18 +40,19 @@ class Diagnosis(Explanation):
         return self.live is not None and not (isinstance(self.live, Compared) and self.live.agrees)
 
 
-async def diagnose(db: Database, any_id: str, *, live: bool) -> Diagnosis:
-    """The id is a workspace's, a customer's, a subscription's or a stored sale's. With `live`, Stripe is read too."""
-    who, at_stripe = await operators.identify(db, any_id), None
-    if live and (who.customer_id or (not who.workspace_id and any_id.startswith(("cus_", "sub_")))):
-        customer, at_stripe = await _read_stripe(db, who.customer_id, any_id)
-        who = Identity(who.workspace_id or (await operators.identify(db, customer)).workspace_id, customer)
+async def diagnose(db: Session, any_id: str, stripe: Stripe | None) -> Diagnosis:
+    """The id is a workspace's, or that of anything of its customer's. With `stripe`, that is read too."""
+    who = await search.identify(db, any_id, stripe)
     if who == Identity():
-        advice = "" if live else ", or add --live to look a customer or subscription up at Stripe"
+        advice = "" if stripe else ", or add --live to look it up at Stripe"
         raise TrueupError(
             f"trueup knows no workspace, customer or subscription {any_id!r}. A workspace that was never linked has "
             f"the free plan. Check the id{advice}."
         )
+    return await examine(db, who, await stripe.read(db, who.customer_id) if stripe and who.customer_id else None)
+
+
+async def examine(db: Session, who: Identity, at_stripe: Read | Unread | None = None) -> Diagnosis:
     report = await explanation.explain(db, who)
     values = reasons.values(report, await plans.required(db)) if report.entitlement else []
     e, details = report.entitlement, report.details
@@ -76,7 +62,12 @@ async def diagnose(db: Database, any_id: str, *, live: bool) -> Diagnosis:
         same_plan = agrees or at_stripe.plan == e.synced_plan
         at_stripe = Compared(**vars(at_stripe), agrees=agrees, same_plan=same_plan)
     return Diagnosis(
-        **vars(report), why=reasons.why(report), values=values, next_change=reasons.next_change(report), live=at_stripe
+        **vars(report),
+        why=reasons.why(report),
+        reply=reply(report),
+        values=values,
+        next_change=reasons.next_change(report),
+        live=at_stripe,
     )
 
 
@@ -84,29 +75,3 @@ def _as_stripe_has_it(stored: Stored) -> Stored:
     subscription = dict(stored)
     subscription["status"] = subscription.pop("bounced", stored["status"])
     return subscription
-
-
-async def _read_stripe(db: Database, customer: str | None, stripe_id: str) -> tuple[str, Read | Unread]:
-    """A failed read is part of the answer: the rest of it matters most when Stripe is away."""
-    from billing.reader import ReadError, StripeReader
-
-    settings = load_settings()
-    settings.require("api_key")
-    await account.require_mode(db, bool(settings.livemode), remember=False)
-
-    async def pay() -> None:
-        await asyncio.sleep(await account.book_read(db, None))
-
-    async with StripeReader(settings) as reader:
-        if not customer and stripe_id.startswith("sub_"):
-            await pay()
-            customer = await reader.owner_of(stripe_id)
-        customer = customer or stripe_id
-        expected = await account.expected(db, customer) or Expected()
-        try:
-            await pay()
-            reading = await reader.read_customer(customer, expected, pay)
-        except ReadError as error:
-            return customer, Unread(str(error), error.kind, error.request_id)
-    derived = await explanation.derive(db, reading.subscriptions)
-    return customer, Read(**vars(derived), subscriptions=reading.subscriptions, request_id=reading.request_id)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import secrets
 import shlex
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from runtime.settings import Settings, load_settings
 from streams.gateway import PATH
 from tables import installation, migrate, plans
 from tables.database import Database
+from trueup.console.server import running_console
 from trueup.local.ports import HOST, free_port, is_free
 from trueup.local.server import write_private
 from trueup.local.stack import EXAMPLE_CATALOGUE, Servers, sandbox_settings
@@ -32,6 +34,7 @@ _NO_BROKER = {
     "KAFKA_SASL_USERNAME": None,
     "KAFKA_SASL_PASSWORD": None,
 }
+_NO_PROXY = dict.fromkeys(("TRUEUP_CONSOLE_URL", "TRUEUP_CONSOLE_USER_HEADER", "TRUEUP_CONSOLE_PROXY_SECRET"))
 
 
 async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None, *, infra_only: bool) -> None:
@@ -40,6 +43,7 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
     env_file = servers.folder / "env"
     env_file.unlink(missing_ok=True)
     sandbox = None
+    console_link = None
 
     def announce() -> None:
         write_private(env_file, "".join(f"{name}={value}\n" for name, value in values.items()))
@@ -48,6 +52,7 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
         which = "no sandbox, since STRIPE_API_KEY is set" if given.api_key else "the sandbox"
         lines.append(f"  Stripe     {values.get('STRIPE_API_BASE', given.api_base)} ({which})")
         if not infra_only:
+            lines.append(f"  Console    {console_link}")
             lines.append(f"  Webhooks   {webhooks}")
             lines.append(f"  Metrics    http://{given.host}:{given.admin_port}/metrics")
             lines.append(f"  Transport  {'Apache Kafka' if servers.kafka else 'in-process channel'}")
@@ -84,7 +89,19 @@ async def develop(given: Settings, servers: Servers, catalogue: Catalogue | None
                     raise TrueupError("Cannot apply the catalogue: " + "; ".join(preview.blockers))
             if sandbox:
                 stock(sandbox.account, await plans.required(db))
+        console_link = await _start_console(stack, values)
         await serve(settings, gateway=True, worker=True, on_ready=announce)
+
+
+async def _start_console(stack: contextlib.AsyncExitStack, values: dict[str, str]) -> str:
+    """Returns a link that signs in. Nothing else has to know the port, so another does if the usual one is taken."""
+    settings, key = load_settings(**_NO_BROKER | _NO_PROXY | values, TRUEUP_HOST=HOST), secrets.token_urlsafe(24)
+    try:
+        await stack.enter_async_context(running_console(settings, key))
+    except TrueupError:
+        settings = settings.model_copy(update={"console_port": free_port()})
+        await stack.enter_async_context(running_console(settings, key))
+    return f"http://{HOST}:{settings.console_port}/sign-in?key={key}"
 
 
 def _kept_sandbox(folder: Path) -> Sandbox:

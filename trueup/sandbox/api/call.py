@@ -136,7 +136,7 @@ def endpoint(name: str, takes: str = "") -> Callable[[Handler], Handler]:
 def route(method: str, path: str) -> tuple[str, str]:
     """The endpoint's name, and the id in the path. It follows the resource: `/v1/customers/{id}`."""
     parts, object_id = path.split("/"), ""
-    if len(parts) > 3 and len(parts) > (at := 4 if parts[2] in _GROUPS else 3):
+    if f"{method} {path}" not in ENDPOINTS and len(parts) > 3 and len(parts) > (at := 4 if parts[2] in _GROUPS else 3):
         object_id, parts[at] = parts[at], "{id}"
     return f"{method} {'/'.join(parts)}", object_id
 

@@ -1,14 +1,17 @@
 """The account, its customers, their cards, and the test clock."""
 
+import re
+
 from trueup.sandbox import cards, render
 from trueup.sandbox.account import Account
 from trueup.sandbox.api.call import Call, endpoint
-from trueup.sandbox.errors import missing
+from trueup.sandbox.errors import ApiError, missing
 from trueup.sandbox.params import LATEST_TIME, PAGING, Params
 from trueup.sandbox.records import TEST_CLOCK, Customer, Profile
 from trueup.sandbox.render import Json
 
 _DEFAULT_CARD = "invoice_settings[default_payment_method]"
+_EMAIL_QUERY = re.compile(r'email:"((?:[^"\\]|\\.)+)"')
 _PROFILE = f"email name description phone metadata[*] {_DEFAULT_CARD}"
 
 
@@ -63,6 +66,23 @@ def list_customers(call: Call) -> Json:
         return is_visible and call.matches(email=record.profile.email)
 
     return call.listed("/v1/customers", call.account.customers, wanted)
+
+
+@endpoint("GET /v1/customers/search", "query limit page")
+def search_customers(call: Call) -> Json:
+    """As at Stripe, letter case does not count, and a longer address that holds the given one is found too."""
+    if not (asked := _EMAIL_QUERY.fullmatch(call.params.required("query"))):
+        raise ApiError(400, 'The sandbox searches only for email:"ADDRESS".', param="query")
+    wanted = re.sub(r"\\(.)", r"\1", asked[1]).casefold()
+    found = [
+        record
+        for record in reversed(call.account.customers.ordered())
+        if not (record.deleted or record.profile.test_clock) and wanted in (record.profile.email or "").casefold()
+    ]
+    first = call.params.integer("page", 0)
+    end = first + call.params.limit()
+    page = render.listing("/v1/customers/search", list(map(call.shown, found[first:end])), end < len(found))
+    return page | {"object": "search_result", "next_page": str(end) if end < len(found) else None}
 
 
 @endpoint("DELETE /v1/customers/{id}")

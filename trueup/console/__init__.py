@@ -1,0 +1,1 @@
+"""The support console: pages, rendered on the server, over what trueup/diagnosis/ finds."""

@@ -1,0 +1,63 @@
+"""What an act changes for a workspace, by looking before and after it in its own transaction."""
+
+from dataclasses import dataclass
+
+from tables import balances, explanation, installation
+from tables.database import Session
+from trueup.diagnosis import reasons
+from trueup.diagnosis.times import stamp
+
+
+@dataclass(frozen=True)
+class Look:
+    workspace_id: str
+    plan: str
+    reason: str
+    synced_plan: str
+    facts: dict[str, str]  # Of what it has. A change of reason alone gives it nothing, so that is not among them.
+
+    def __str__(self) -> str:
+        return f"{self.plan} ({self.reason})"
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Effect:
+    before: Look
+    after: Look
+
+    @property
+    def differences(self) -> list[Difference]:
+        had, has = self.before.facts, self.after.facts
+        return [Difference(what, had[what], has[what]) for what in had if had[what] != has.get(what, had[what])]
+
+    @property
+    def in_vain(self) -> str | None:
+        """What to say if it has changed nothing."""
+        if self.differences:
+            return None
+        if self.after.reason == "override":
+            return f"This adds nothing while an override holds it on {self.after.plan}."
+        return f"This adds nothing now: it has the same as before, on {self.after}."
+
+
+async def look(db: Session, workspace_id: str) -> Look:
+    s = await explanation.standing_at(db, workspace_id, await installation.now(db))
+    top = s.sources[0]
+    # A subscription's end is that of its freshness, which moves with each sync.
+    ends = s.grace_until if top.kind == "stripe" else top.ends
+    facts = {
+        "Plan": s.effective_plan,
+        "Plan ends": stamp(ends) if ends else "no set end",
+        "Customer": s.customer_id or "none",
+        **reasons.shown_values(s),
+    }
+    for a in await balances.accounts(db, workspace_id):
+        facts |= {f"{a.name}: credits": f"{a.credits:,}", f"{a.name}: debt": f"{a.debt:,}"}
+    return Look(workspace_id, s.effective_plan, s.reason, s.synced_plan, facts)

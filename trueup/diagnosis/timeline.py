@@ -1,0 +1,103 @@
+"""What has happened to a workspace, and who did it: its history, its feed, its credits and its sales as one list."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from tables import explanation
+from tables.database import Session
+from tables.explanation import Change, Explanation, News
+from trueup.diagnosis import sales
+from trueup.diagnosis.times import stamp
+
+# As trueup.signed writes it. The actor's part is the last, so no reason can pass for it.
+_read_signed = re.compile(
+    r"(?P<what>.*) \(by (?P<actor>.+?)(?:, until (?P<until>\d{4}-[\d :.+-]+))?\)", re.DOTALL
+).fullmatch
+
+_ACTS = {
+    "trial": "Trial started",
+    "extend_trial": "Trial's end moved",
+    "grant": "Plan granted",
+    "revoke": "Grant removed",
+    "adjust": "Values adjusted",
+    "unadjust": "Adjustment removed",
+    "override": "Override set",
+    "override_ended": "Override ended",
+    "link": "Linked to {customer}",
+    "unlink": "Unlinked from {customer}",
+    "dismiss_overage": "Overage dismissed",
+    "note": "Note",
+}
+_NOT_STRIPES = {"import": "an import", "catalogue": "the catalogue", "unlink": "the application"}
+# What the history has no row for, or does not name.
+_NEWS = {
+    "payment_failed": ("A payment failed", "Stripe"),
+    "payment_recovered": ("The open payment was made", "Stripe"),
+    "renewed": ("The subscription was renewed", "Stripe"),
+    "canceled": ("The subscription ended", "Stripe"),
+    "paused": ("The subscription was paused", "Stripe"),
+    "resumed": ("The subscription was resumed", "Stripe"),
+    "cancellation_scheduled": ("The subscription was set to end", "Stripe"),
+    "cancellation_withdrawn": ("The subscription is no longer set to end", "Stripe"),
+    "addons_changed": ("The add-ons changed", "Stripe"),
+    "price_changed": ("The price changed", "Stripe"),
+    "purchase_ended": ("The purchased plan ended", None),
+    "grace_ended": ("The grace ended", None),
+    "trial_ended": ("The trial ended", None),
+    "grant_ended": ("The grant ended", None),
+    "lapsed": ("The paid plan lapsed, for want of a sync", None),
+    "restored": ("The paid plan was restored", None),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    what: str
+    who: str | None  # None if time alone did it.
+    detail: str = ""
+
+
+async def timeline(db: Session, report: Explanation, count: int) -> list[Entry]:
+    """The newest first."""
+    workspace = str(report.workspace_id)
+    entries = [
+        *map(_of_change, await explanation.changes(db, workspace, count)),
+        *filter(None, map(_of_news, await explanation.news(db, workspace, 4 * count))),
+        *_of_credits_and_sales(report),
+    ]
+    return sorted(entries, key=lambda entry: entry.at, reverse=True)[:count]
+
+
+def _of_change(change: Change) -> Entry:
+    moved = f"{change.old_plan} to {change.new_plan}" if change.old_plan != change.new_plan else ""
+    note = change.note or ""
+    who = _NOT_STRIPES.get(change.cause, "Stripe")
+    if change.cause not in _ACTS or change.request_id:  # A link's first sync has its cause.
+        return Entry(change.at, f"Plan changed from {moved}" if moved else "Plan stayed", who, note)
+    what = _ACTS[change.cause].format(customer=change.customer_id or "a customer")
+    what += f", from {moved}" if moved else ""
+    if not (signed := _read_signed(note)):
+        return Entry(change.at, what, _NOT_STRIPES.get(change.cause, "an operator"), note)
+    until = signed["until"] and f" (until {stamp(datetime.fromisoformat(signed['until']))})"
+    return Entry(change.at, what, signed["actor"], signed["what"] + (until or ""))
+
+
+def _of_news(news: News) -> Entry | None:
+    if news.what == "quota":
+        return Entry(news.at, f"Reached {news.new['threshold']}% of {news.new['name']}", None)
+    return Entry(news.at, *_NEWS[news.what]) if news.what in _NEWS else None
+
+
+def _of_credits_and_sales(report: Explanation) -> Iterator[Entry]:
+    for lot in report.credits:
+        if lot.source == "added":
+            yield Entry(lot.at, f"{lot.amount:,} credits added for {lot.quota}", lot.actor, lot.reason)
+    for revoked in report.revocations:
+        yield Entry(revoked.at, f"Credits for {revoked.quota} revoked", revoked.actor, revoked.reason)
+    for line in report.sales:
+        if line.paid_at:
+            what = f"Paid for {line.purchase or line.price_id or 'a top-up'}"
+            yield Entry(line.paid_at, what, "Stripe", sales.outcome(line, report))
