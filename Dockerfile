@@ -8,10 +8,10 @@ FROM python:3.11.14-slim-bookworm
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin trueup
 COPY --from=build /opt/trueup /opt/trueup
 ENV PATH=/opt/trueup/bin:$PATH
-# Inside a container, loopback cannot be reached from outside. Publish 9464 to your monitoring alone.
+# Inside a container, loopback cannot be reached from outside. Publish 9464 to your monitoring alone, and 9465 to your staff.
 ENV TRUEUP_HOST=0.0.0.0
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001
-EXPOSE 8080 9464
+EXPOSE 8080 9464 9465
 ENTRYPOINT ["trueup"]
 CMD ["run"]

@@ -87,11 +87,11 @@ services:
     depends_on:
       migrate: { condition: service_completed_successfully }
 
-  # The gateway faces the internet, so it gets a role that can only take events in.
+  # The gateway faces the internet, so it gets a role that can only take events in. The role `support` is for the console.
   roles:
     image: postgres:17.6
-    command: [psql, "postgresql://trueup:local-only@postgres:5432/trueup", -v, ON_ERROR_STOP=1, -f, /etc/trueup/gateway-role.sql]
-    volumes: ["./deploy/gateway-role.sql:/etc/trueup/gateway-role.sql:ro"]
+    command: [psql, "postgresql://trueup:local-only@postgres:5432/trueup", -v, ON_ERROR_STOP=1, -f, /etc/trueup/roles.sql]
+    volumes: ["./deploy/roles.sql:/etc/trueup/roles.sql:ro"]
     depends_on:
       migrate: { condition: service_completed_successfully }
 
@@ -131,6 +131,22 @@ services:
 
   worker-1: *worker
   worker-2: *worker
+
+  console:
+    <<: *service
+    command: [console]
+    environment:
+      # No role and no password: each person signs in with their own.
+      DATABASE_URL: postgresql://postgres:5432/trueup
+      STRIPE_API_BASE: http://sandbox:12111
+      STRIPE_API_KEY: sk_test_sandbox
+    ports: ["127.0.0.1:9465:9465"]
+    healthcheck:
+      <<: *timing
+      test: [CMD, python, -c, "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:9465/healthz')"]
+    depends_on:
+      roles: { condition: service_completed_successfully }
+      sandbox: { condition: service_healthy }
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import graphlib
+import re
 import shutil
 import sys
 from urllib.parse import urlsplit
@@ -11,7 +12,8 @@ import pytest
 import yaml
 
 from runtime.settings import Settings
-from tests.deployment.loopback import IMAGE_ENV, ComposeKafka, Network, on_host
+from tests.console.support import Desk
+from tests.deployment.loopback import IMAGE_ENV, ROOT, ComposeKafka, Network, on_host
 from tests.harness import until
 from trueup.local.ports import HOST, free_port
 from trueup.local.process import Child
@@ -42,6 +44,8 @@ class Installation:
         settings, command = Settings(**IMAGE_ENV | service["environment"]), service["command"]
         if command[0] == "sandbox":
             return {"--port": int(command[command.index("--port") + 1])}
+        if command[0] == "console":
+            return {"TRUEUP_CONSOLE_PORT": settings.console_port}
         admin = {"TRUEUP_ADMIN_PORT": settings.admin_port}
         return {"gateway": admin | {"TRUEUP_PORT": settings.port}, "worker": admin}.get(command[0], {})
 
@@ -147,6 +151,26 @@ async def finished(child):
     return await asyncio.to_thread(child.wait, 90)
 
 
+async def use_the_console(site):
+    """With the role and the password that the guide gives."""
+    [(role, password)] = re.findall(r"Sign in as `(\S+)` with `(\S+)`", (ROOT / "docs/deployment.md").read_text())
+    paying = await site.stack.sql.fetchval("SELECT workspace_id FROM trueup.entitlements WHERE effective_plan = 'team'")
+    async with contextlib.AsyncExitStack() as exits:
+        desk = Desk(site.stack)
+        exits.push_async_callback(desk.close)
+        desk.url = f"http://{HOST}:{site.network.ports['console', 9465]}"
+        person = await desk.visitor(role)
+        page = await person.sign_in(password)
+        assert (page.status, page.path) == (200, "/"), page.words()
+        page = await person.search(paying)
+        assert (page.status, page.words("h1 bdi"), "Grant" in page.links()) == (200, paying, True), page.words()
+
+        async def agrees():
+            return "Stripe agrees" in (await person.get(f"/workspace/stripe?id={paying}")).words()
+
+        await until(agrees, "the console to find the same at Stripe")
+
+
 @pytest.mark.long
 async def test_the_installation_comes_up_works_and_goes_down(services, bare_stack):
     with contextlib.ExitStack() as exits:
@@ -161,12 +185,13 @@ async def test_the_installation_comes_up_works_and_goes_down(services, bare_stac
         await site.becomes_true("sum(trueup_changes_published_total) > 0")
         assert "team" in await bare_stack.plans()
         role = urlsplit(services["gateway"]["environment"]["DATABASE_URL"]).username
-        assert dict(await bare_stack.sql.fetch("TABLE trueup.profiles")) == {role: "gateway"}
+        assert dict(await bare_stack.sql.fetch("TABLE trueup.profiles")) == {role: "gateway", "support": "operator"}
         assert await bare_stack.sql.fetchval("SELECT count(*) FROM pg_stat_activity WHERE usename = $1", role)
         command = services["sandbox"]["command"]
         customers = [f"cus_seed_{number}" for number in range(int(command[command.index("--customers") + 1]))]
         linked = await bare_stack.sql.fetchval("SELECT array_agg(customer_id) FROM trueup.entitlements")
         assert sorted(linked) == sorted(customers)
+        await use_the_console(site)
 
         rules = yaml.safe_load(on_host(services["prometheus"], "/etc/prometheus/alerts.yml").read_text())
         loaded = await site.ask_prometheus("rules")
@@ -179,7 +204,7 @@ async def test_the_installation_comes_up_works_and_goes_down(services, bare_stac
         again = [site.trueup(name) for name in ("migrate", "plans", "link")] + [site.trueup("worker-1", ["doctor"])]
         assert [await finished(child) for child in [*again, site.roles()]] == [0] * 5
 
-        for name in ("worker-1", "worker-2", "sandbox", "gateway", "prometheus"):
+        for name in ("console", "worker-1", "worker-2", "sandbox", "gateway", "prometheus"):
             assert await asyncio.to_thread(site.children[name].stop) == 0, name
             assert not await site.is_healthy(name), name
         site.kafka.crash()

@@ -54,13 +54,21 @@ def test_trueups_settings_exist_and_match_the_database(services):
         if "build" in service:
             assert (IMAGE_ENV | service["environment"]).keys() <= known
             url = urlsplit(service["environment"]["DATABASE_URL"])
-            assert ([url.username, url.password, url.path[1:]] == owner) == (name != "gateway"), name
+            assert ([url.username, url.password, url.path[1:]] == owner) == (name not in ("gateway", "console")), name
 
 
 def test_the_gateway_has_neither_the_owners_password_nor_the_key(services):
     gateway, worker = (services[name]["environment"] for name in ("gateway", "worker-1"))
     assert urlsplit(gateway["DATABASE_URL"]).password != urlsplit(worker["DATABASE_URL"]).password
     assert "STRIPE_API_KEY" not in gateway
+
+
+def test_the_console_has_no_way_into_the_database_of_its_own(services):
+    console = services["console"]["environment"]
+    assert console.keys() == {"DATABASE_URL", "STRIPE_API_BASE", "STRIPE_API_KEY"}
+    assert (
+        console["DATABASE_URL"] == "postgresql://" + services["worker-1"]["environment"]["DATABASE_URL"].split("@")[1]
+    )
 
 
 def test_grafana_is_provisioned_with_prometheus_and_the_overview(services):
