@@ -58,6 +58,13 @@ async def test_each_call_gives_plain_values(stack, client):
     assert {each["workspace_id"]: each["trial_end"] for each in latest} == {ODD: None, "42": trial_end, "big": None}
     assert (await refusal(client.changes(newest + 1))).kind == "22023"
 
+    await stack.sql.execute("INSERT INTO projects VALUES ('near'), ('near')")
+    over, two_of_three, not_quite, usage = await client.run(
+        call("over_limits"), call("over_limits", 0.66), call("over_limits", 0.67), call("usage", ODD)
+    )
+    assert over == not_quite == [each | {"workspace_id": ODD} for each in usage if each["name"] == "api_calls"]
+    assert {each["workspace_id"]: each["used"] for each in two_of_three} == {ODD: 60_000, "near": 2}
+
 
 async def test_refusals_are_typed_and_calls_share_the_callers_transaction(stack, client):
     work = call("insert", "w"), call("consume", "w", "api_calls", amount=300, key="job")

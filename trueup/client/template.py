@@ -89,6 +89,11 @@ class QuotaWarning(Usage):
 
 
 @dataclass(frozen=True)
+class WorkspaceUsage(Usage):
+    workspace_id: str
+
+
+@dataclass(frozen=True)
 class Balance:
     name: Quota
     available: int | None  # The most that one call could take now. None is no end.
@@ -460,6 +465,10 @@ class AsyncTrueup:
     async def usage(self, workspace: WorkspaceId) -> list[Usage]:
         """A row for each limit and quota."""
         return await self._rows(Usage, "trueup.usage($1)", workspace)
+
+    async def over_limits(self, share: float = 1) -> list[WorkspaceUsage]:
+        """A row for each limit and quota of which any workspace has used at least this share, such as 0.8."""
+        return await self._rows(WorkspaceUsage, "trueup.over_limits($1::numeric)", share)
 
     async def balance(self, workspace: WorkspaceId, quota: Quota) -> Balance:
         return await self._row(Balance, "trueup.balance($1, $2)", workspace, quota)

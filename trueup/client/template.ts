@@ -57,6 +57,10 @@ export interface Usage {
   resetsAt: Date | null;
 }
 
+export interface WorkspaceUsage extends Usage {
+  workspaceId: string;
+}
+
 export interface Balance {
   name: Quota;
   /** The most that one call could take now. Null is no end. */
@@ -307,6 +311,11 @@ export function hasFeature(db: Database, workspace: WorkspaceId, feature: Boolea
 /** A row for each limit and quota. */
 export function usage(db: Database, workspace: WorkspaceId): Promise<Usage[]> {
   return rows(db, "trueup.usage($1)", workspace);
+}
+
+/** A row for each limit and quota of which any workspace has used at least this share, such as 0.8. */
+export function overLimits(db: Database, share = 1): Promise<WorkspaceUsage[]> {
+  return rows(db, "trueup.over_limits($1::numeric)", share);
 }
 
 export function balance(db: Database, workspace: WorkspaceId, quota: Quota): Promise<Balance> {
