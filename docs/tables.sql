@@ -140,6 +140,7 @@ CREATE INDEX workspaces_by_catalogue ON trueup.workspaces (catalogue_version) WH
 CREATE INDEX workspaces_failing ON trueup.workspaces (failures) WHERE failures > 0;
 CREATE INDEX workspaces_idle ON trueup.workspaces ((plan IS NULL), synced_at) WHERE due_at IS NULL AND customer_id IS NOT NULL;
 CREATE INDEX workspaces_imported ON trueup.workspaces (synced_at) WHERE plan IS NOT NULL AND subscriptions IS NULL;
+CREATE INDEX workspaces_in_grace_or_trial ON trueup.workspaces (reason) WHERE reason = 'grace'::text OR status = 'trialing'::text;
 CREATE INDEX workspaces_paid ON trueup.workspaces (synced_at) WHERE plan IS NOT NULL;
 CREATE INDEX workspaces_unknown_price ON trueup.workspaces (workspace_id) WHERE reason = 'unknown_price'::text;
 
@@ -354,11 +355,12 @@ CREATE TABLE trueup.unconfirmed (
     PRIMARY KEY (workspace_id)
 );
 
--- Found by the last complete scan.
+-- Found by the last complete scan, or by a read since. Some may have been linked meanwhile.
 CREATE TABLE trueup.unlinked_payers (
     customer_id text NOT NULL,
     subscription_id text NOT NULL,
     plan text NOT NULL,
+    seen_at timestamptz NOT NULL DEFAULT '-infinity',
     PRIMARY KEY (customer_id)
 );
 

@@ -22,6 +22,10 @@ class DatabaseUnavailableError(DatabaseError):
     """Waiting may be enough."""
 
 
+class BadValueError(DatabaseError):
+    """Postgres refused an argument."""
+
+
 class LoginRefusedError(DatabaseError):
     """The role or its password is wrong."""
 
@@ -87,6 +91,8 @@ def explain(error: Exception) -> DatabaseError:
             advice = getattr(error, "hint", None) or ""
             if not advice and isinstance(error, asyncpg.InsufficientPrivilegeError):
                 advice = "Use a role that may do this; `trueup grant --help` says what each profile allows."
-            return DatabaseError(f"{said} {advice}".strip())
+            return (BadValueError if isinstance(error, asyncpg.DataError) else DatabaseError)(
+                f"{said} {advice}".strip()
+            )
     cause = str(error) or "no answer in time"
     return DatabaseUnavailableError(f"Cannot reach Postgres: {cause}. Check DATABASE_URL and that it is up.")

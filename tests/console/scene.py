@@ -28,7 +28,8 @@ async def set_up(desk):
     await stack.settle()
     await sql.execute("UPDATE trueup.unread SET due_at = now()")
     await sql.execute("""
-        SELECT trueup.start_trial('initech', 'team'), trueup.consume('acme', 'tokens', 8400), trueup.consume('globex', 'tokens', 100);
+        SELECT trueup.start_trial('initech', 'team'), trueup.consume('acme', 'tokens', 8400);
+        SELECT trueup.consume('globex', 'tokens', 100);
         INSERT INTO projects SELECT 'acme' FROM generate_series(1, 62);
         INSERT INTO projects SELECT 'globex' FROM generate_series(1, 3);
         SELECT trueup.settle('soylent', 'tokens', 'a job', 140);

@@ -10,7 +10,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from tests.customers import FOLLOW_THE_TESTS_CLOCK
 from tests.harness import _read_json
-from tests.invariants import books, machines
+from tests.invariants import books, listing, machines
 
 # For a longer search, set TRUEUP_TEST_SEQUENCES.
 SEQUENCES = int(os.environ.get("TRUEUP_TEST_SEQUENCES", "25"))
@@ -52,6 +52,13 @@ async def test_it_holds(stack, machine, catalogue):
 async def test_it_holds_for_credits(stack, machine):
     assert (await stack.apply(books.CATALOGUE, force=True)).applied
     await search(stack, machine, 2 * SEQUENCES)
+
+
+@pytest.mark.parametrize("catalogue", [listing.CATALOGUE, listing.WITH_OTHER_WINDOWS], ids=["alike", "other windows"])
+async def test_over_limits_misses_nobody(stack, catalogue):
+    assert (await stack.apply(catalogue)).applied
+    await stack.sql.execute(listing.GUARDS)
+    await search(stack, listing.NobodyIsMissed)
 
 
 @pytest.mark.long

@@ -124,7 +124,7 @@ async def test_an_operator_can_override_extend_and_sync_and_write_no_table(stack
     await stack.start("worker")
     name, url = await stack.role("operator")
     for command in (
-        ["override", "friend", "team", "--reason", "a deal"],
+        ["override", "friend", "team", "--reason", "a deal", "--yes"],
         ["extend", "--until", "1h", "--reason", "an outage"],
         ["sync", "cus_w", "--wait"],
         ["sync", "--all", "--wait"],

@@ -128,6 +128,10 @@ async def _propose(visit: Visit, name: str, act: Act, fixed: dict[str, str], typ
         proposal.warnings.append(f"{kind} never heard of a workspace {act.workspace}. Check the id: this creates it.")
     if act.gives and (in_vain := found[0].in_vain):
         proposal.warnings.append(in_vain)
+    if isinstance(act, Link) and customer not in (None, act.customer) and before[0].pays:
+        proposal.warnings.append(
+            f"Its present customer, {customer}, pays for {before[0].synced_plan}. Stripe goes on billing them."
+        )
     if proposal.syncs:
         await _ask_stripe(visit, proposal, act.customer if isinstance(act, Link) else str(customer))
     return proposal

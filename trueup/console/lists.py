@@ -11,9 +11,9 @@ from decimal import Decimal
 
 from aiohttp import web
 
-from billing.ids import is_name
 from runtime.errors import ERROR_ADVICE
 from tables import lists, reports
+from tables.errors import BadValueError
 from tables.lists import Listing, Place, Row
 from trueup.console.rendering import templates
 from trueup.console.visit import BadRequestError, Visit
@@ -103,15 +103,16 @@ def _asked(visit: Visit) -> tuple[Listing, str, Decimal]:
 
 async def show(visit: Visit) -> web.Response:
     (listing, percent, share), after = _asked(visit), visit.request.query.getall("after", [])
-    if len(after) > 3 or not all(is_name(part) or part == "" for part in after):
-        raise BadRequestError("This address is damaged. Open the list from its start.")
     rows: list[Row] = []
     onward: Place | None = None
     deadline = time.monotonic() + _LOOK_SECONDS
-    async for some, place in lists.steps(visit.db, listing, after, PAGE + 1, share):
-        rows, onward = rows + some, place
-        if len(rows) > PAGE or time.monotonic() >= deadline:
-            break
+    try:
+        async for some, place in lists.steps(visit.db, listing, after, PAGE + 1, share):
+            rows, onward = rows + some, place
+            if len(rows) > PAGE or time.monotonic() >= deadline:
+                break
+    except BadValueError:
+        raise BadRequestError("This address is damaged. Open the list from its start.") from None
     return visit.page(
         "list.html",
         listing=listing,

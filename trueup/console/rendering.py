@@ -61,8 +61,6 @@ templates = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     finalize=_shown,
-    trim_blocks=True,
-    lstrip_blocks=True,
     auto_reload=False,
 )
 templates.filters |= {"prose": _prose, "when": _when, "ago": _ago, "number": _number, "span": span}

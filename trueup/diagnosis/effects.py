@@ -14,6 +14,7 @@ class Look:
     plan: str
     reason: str
     synced_plan: str
+    pays: bool
     facts: dict[str, str]  # Of what it has. A change of reason alone gives it nothing, so that is not among them.
 
     def __str__(self) -> str:
@@ -49,9 +50,7 @@ class Effect:
 
 async def look(db: Session, workspace_id: str) -> Look:
     s = await explanation.standing_at(db, workspace_id, await installation.now(db))
-    top = s.sources[0]
-    # A subscription's end is that of its freshness, which moves with each sync.
-    ends = s.grace_until if top.kind == "stripe" else top.ends
+    ends = reasons.plan_ends(s)
     facts = {
         "Plan": s.effective_plan,
         "Plan ends": stamp(ends) if ends else "no set end",
@@ -60,4 +59,4 @@ async def look(db: Session, workspace_id: str) -> Look:
     }
     for a in await balances.accounts(db, workspace_id):
         facts |= {f"{a.name}: credits": f"{a.credits:,}", f"{a.name}: debt": f"{a.debt:,}"}
-    return Look(workspace_id, s.effective_plan, s.reason, s.synced_plan, facts)
+    return Look(workspace_id, s.effective_plan, s.reason, s.synced_plan, s.price_id is not None, facts)

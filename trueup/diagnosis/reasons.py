@@ -144,3 +144,13 @@ def unfinished_sync(report: Explanation) -> str | None:
     if report.outage_since:
         return f"{d.cause}; waiting for Stripe to work again; see `trueup status`"
     return f"{d.cause}; {'stuck; next try' if d.stuck else 'due'} {moment(d.due_at, now)}"
+
+
+def plan_ends(s: Standing) -> datetime | None:
+    """When the last source of its present plan ends. A subscription's own `ends` is only that of its freshness."""
+    ends = [
+        (s.grace_until or s.cancel_at) if source.kind == "stripe" else source.ends
+        for source in s.sources
+        if source.plan == s.effective_plan
+    ]
+    return None if None in ends else max(filter(None, ends))

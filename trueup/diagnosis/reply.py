@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tables.explanation import Explanation, Standing
+from trueup.diagnosis.reasons import plan_ends
 
 _UNPAID = "your last payment did not go through. Your plan comes back as soon as the open invoice is paid"
 _INACTIVE = {
@@ -18,7 +19,7 @@ _INACTIVE = {
 def reply(report: Explanation) -> str | None:
     if (s := report.entitlement) is None:
         return None
-    plan, ends = _plan(s.effective_plan), s.sources[0].ends
+    plan, ends = _plan(s.effective_plan), plan_ends(s)
     until = f" until {_day(ends)}" if ends else ""
     match s.reason:
         case "subscribed":

@@ -1,10 +1,12 @@
 """What has happened to a workspace, and who did it: its history, its feed, its credits and its sales as one list."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from billing.catalogue import describe
 from tables import explanation
 from tables.database import Session
 from tables.explanation import Change, Explanation, News
@@ -63,9 +65,15 @@ class Entry:
 async def timeline(db: Session, report: Explanation, count: int) -> list[Entry]:
     """The newest first."""
     workspace = str(report.workspace_id)
+    changes = await explanation.changes(db, workspace, count)
+    linked_by_hand = {change.customer_id for change in changes if change.cause == "link" and not change.request_id}
     entries = [
-        *map(_of_change, await explanation.changes(db, workspace, count)),
-        *filter(None, map(_of_news, await explanation.news(db, workspace, 4 * count))),
+        *map(_of_change, changes),
+        *(
+            entry
+            for news in await explanation.news(db, workspace, 4 * count)
+            for entry in _of_news(news, linked_by_hand)
+        ),
         *_of_credits_and_sales(report),
     ]
     return sorted(entries, key=lambda entry: entry.at, reverse=True)[:count]
@@ -82,13 +90,24 @@ def _of_change(change: Change) -> Entry:
     if not (signed := _read_signed(note)):
         return Entry(change.at, what, _NOT_STRIPES.get(change.cause, "an operator"), note)
     until = signed["until"] and f" (until {stamp(datetime.fromisoformat(signed['until']))})"
-    return Entry(change.at, what, signed["actor"], signed["what"] + (until or ""))
+    return Entry(change.at, what, signed["actor"], _plain(signed["what"], change.cause) + (until or ""))
 
 
-def _of_news(news: News) -> Entry | None:
+def _plain(note: str, cause: str) -> str:
+    """An adjustment's note starts with its values, as JSON."""
+    if cause != "adjust":
+        return note
+    values, end = json.JSONDecoder().raw_decode(note)
+    return ", ".join(f"{name} = {describe(value)}" for name, value in values.items()) + note[end:]
+
+
+def _of_news(news: News, linked_by_hand: set[str | None]) -> Iterator[Entry]:
     if news.what == "quota":
-        return Entry(news.at, f"Reached {news.new['threshold']}% of {news.new['name']}", None)
-    return Entry(news.at, *_NEWS[news.what]) if news.what in _NEWS else None
+        yield Entry(news.at, f"Reached {news.new['threshold']}% of {news.new['name']}", None)
+    elif news.what == "linked" and news.new["customer_id"] not in linked_by_hand:
+        yield Entry(news.at, f"Linked to {news.new['customer_id'] or 'a customer'}", "the application")
+    elif news.what in _NEWS:
+        yield Entry(news.at, *_NEWS[news.what])
 
 
 def _of_credits_and_sales(report: Explanation) -> Iterator[Entry]:

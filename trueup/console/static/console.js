@@ -92,7 +92,7 @@ for (const form of document.querySelectorAll("[data-once]")) {
 addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 
 if ($("[data-focus]")) ($("[aria-invalid]") ?? $("[data-focus] :is(select, input:not([type=hidden])[value=''])"))?.focus();
-$("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+if ($("nav [aria-current]")) $("nav").scrollLeft = $("nav [aria-current]").offsetLeft - $("nav").clientWidth / 4;
 if ($("[data-refresh]")) keepCurrent($("[data-refresh]"));
 if ($("[data-load]")) compare($("[data-load]"));
 if ($("#list")) fill($("#list"));
