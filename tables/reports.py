@@ -152,7 +152,8 @@ async def survey(db: Session) -> Survey:
     )
 
 
-async def status(db: Session, surveyed: Survey) -> Status:
+async def status(db: Session, surveyed: Survey | None = None) -> Status:
+    surveyed = surveyed or await survey(db)
     figures = await db.value(Figures, "current_figures") | surveyed.figures
     for figure in metrics.FIGURES:
         if figure.label:

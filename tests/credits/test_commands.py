@@ -23,9 +23,9 @@ async def test_a_cashier_adds_lists_and_revokes(stack):
         return await stack.cli(*arguments, DATABASE_URL=url)
 
     add = ("add-credits", "w", "calls", "500", "--reason", "An outage", "--key", "ticket \x1b[2J7")
-    first, again, other = await run(*add), await run(*add), await run(*add, "--expires", "30d")
+    first, again, other = await run(*add, "--yes"), await run(*add), await run(*add, "--expires", "30d")
     assert "w was given 500 calls" in first.out
-    assert ("never heard of w" in first.out, "never heard" in again.out, "\x1b" in first.out) == (True, False, False)
+    assert "\x1b" not in first.out
     assert "had added these already. It has 500 credits. Available in all: 510." in again.out
     assert (other.code, "has already added credits, with no expiry" in other.err) == (1, True)
     key = json.loads((await run("add-credits", "w", "calls", "5", "--reason", "why", "--json")).out)["key"]

@@ -235,7 +235,7 @@ async def test_an_override_stands_above_stripe_and_staleness_until_it_ends(stack
     assert (ran.json["effective_plan"], ran.json["reason"], ran.json["synced_plan"]) == ("team", "override", "free")
     change = (await stack.history("late"))[-1]
     assert (change["cause"], change["old_plan"], change["new_plan"]) == ("override", "free", "team")
-    assert change["note"].startswith("invoice's in the post (until 2")
+    assert change["note"].startswith("invoice's in the post (by trueup, until 2")
     await stack.store("late", ("canceled", PAYING[1]))
     await stack.age("late", hours=100)
     assert await stack.plan("late") == ("team", "override")

@@ -56,7 +56,7 @@ class Health(Status):
 
 async def health(db: Session) -> Health:
     await installation.require_catalogue(db)
-    report = await reports.status(db, await reports.survey(db))
+    report = await reports.status(db)
     return Health(**vars(report), problems=list(map(str, problems(report))), notices=list(map(str, notices(report))))
 
 

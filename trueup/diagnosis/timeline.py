@@ -1,5 +1,6 @@
 """What has happened to a workspace, and who did it: its history, its feed, its credits and its sales as one list."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from trueup.diagnosis.times import stamp
 
 # As trueup.signed writes it. The actor's part is the last, so no reason can pass for it.
 _read_signed = re.compile(
-    r"(?P<what>.*) \(by (?P<actor>.+?)(?:, until (?P<until>\d{4}-[\d :.+-]+))?\)", re.DOTALL
+    r"(?P<what>.*) \(by (?P<actor>.+?)(?:, until (?P<until>.+))?\)", re.DOTALL
 ).fullmatch
 
 _ACTS = {
@@ -89,8 +90,10 @@ def _of_change(change: Change) -> Entry:
     what += f", from {moved}" if moved else ""
     if not (signed := _read_signed(note)):
         return Entry(change.at, what, _NOT_STRIPES.get(change.cause, "an operator"), note)
-    until = signed["until"] and f" (until {stamp(datetime.fromisoformat(signed['until']))})"
-    return Entry(change.at, what, signed["actor"], _plain(signed["what"], change.cause) + (until or ""))
+    until = ""
+    with contextlib.suppress(ValueError):  # It has none, or has "infinity".
+        until = f" (until {stamp(datetime.fromisoformat(signed['until'] or ''))})"
+    return Entry(change.at, what, signed["actor"], _plain(signed["what"], change.cause) + until)
 
 
 def _plain(note: str, cause: str) -> str:
