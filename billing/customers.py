@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from billing.reader import Pay, ReadError, StripeReader, path_of
+from billing.sales import ListedSale
+from billing.sales_lists import SALES
 from billing.subscriptions import Customer, Listed, Page, Reference
 
 # More than one page of customers with one address is a test account, or a shared mailbox.
@@ -13,6 +15,9 @@ _ENDPOINTS = {
     "pi": "payment_intents",
     "ch": "charges",
     "py": "charges",
+    "re": "refunds",
+    "dp": "disputes",
+    "du": "disputes",
     "in": "invoices",
     "cs": "checkout/sessions",
 }
@@ -25,11 +30,12 @@ class Contact(Customer):
 
 class _Owned(Listed):
     customer: Reference | None = None
+    payment_intent: Reference | None = None
 
 
 @dataclass(frozen=True)
 class Matches:
-    contacts: list[Contact]
+    customer_ids: list[str]
     has_more: bool
     only_exact_case: bool  # Stripe's search failed. Some accounts do not have it.
 
@@ -43,13 +49,25 @@ async def contact(reader: StripeReader, customer_id: str) -> Contact:
     return (await reader.get(Contact, path_of("customers", customer_id)))[0]
 
 
+async def latest_sales(reader: StripeReader, customer_id: str, pay: Pay) -> list[ListedSale]:
+    """Among its last hundred Checkout Sessions, and its last hundred invoices."""
+    found = []
+    for source in SALES:
+        await pay()
+        found += (await source.page(reader, 0, None, customer=customer_id)).sales
+    return found
+
+
 async def owner_of(reader: StripeReader, stripe_id: str) -> str | None:
     """For an id that `is_stripes`. A guest's payment has no customer."""
     kind = stripe_id.partition("_")[0]
     if kind == "cus":
         return (await contact(reader, stripe_id)).id
     # What is pasted from a browser may be a client secret, which starts with the id.
-    return (await reader.get(_Owned, path_of(_ENDPOINTS[kind], stripe_id.partition("_secret_")[0])))[0].customer
+    found, _ = await reader.get(_Owned, path_of(_ENDPOINTS[kind], stripe_id.partition("_secret_")[0]))
+    if found.payment_intent and not found.customer:
+        found, _ = await reader.get(_Owned, path_of("payment_intents", found.payment_intent))
+    return found.customer
 
 
 async def with_email(reader: StripeReader, email: str, pay: Pay) -> Matches:
@@ -64,6 +82,6 @@ async def with_email(reader: StripeReader, email: str, pay: Pay) -> Matches:
         only_exact_case = True
     else:
         only_exact_case = False
-    found = {c.id: c for page in pages for c in page.data if (c.email or "").casefold() == email.casefold()}
+    found = dict.fromkeys(c.id for page in pages for c in page.data if (c.email or "").casefold() == email.casefold())
     has_more = len(found) > MOST_FOUND or any(page.has_more for page in pages)
-    return Matches(list(found.values())[:MOST_FOUND], has_more, only_exact_case)
+    return Matches(list(found)[:MOST_FOUND], has_more, only_exact_case)

@@ -203,6 +203,10 @@ async def standing_at(db: Session, workspace_id: str, moment: datetime) -> Stand
     return await db.row(Standing, "standing_at", workspace_id, moment)
 
 
+async def grants(db: Session, workspace_id: str | None) -> list[Grant]:
+    return await db.rows(Grant, "grants", workspace_id)
+
+
 async def sales(db: Session, who: Identity) -> list[SaleLine]:
     return await db.rows(SaleLine, "sales", who.workspace_id, who.customer_id)
 
@@ -226,7 +230,7 @@ async def explain(db: Session, who: Identity) -> Explanation:
         entitlement=standing,
         details=await db.row(Details, "workspace_details", workspace) if workspace else None,
         next=await db.row(Standing, "standing_at", workspace, later) if later else None,
-        grants=await db.rows(Grant, "grants", workspace),
+        grants=await grants(db, workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
         usage=await db.rows(Usage, "trueup.usage", workspace) if workspace else [],
         balances=await balances.accounts(db, workspace) if workspace else [],

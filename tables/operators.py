@@ -77,6 +77,10 @@ async def unlink(db: Session, workspace_id: str, reason: str) -> str | None:
     return await db.optional(str, "trueup.unlink_by_hand", workspace_id, reason)
 
 
+async def remove(db: Session, workspace_id: str, *, is_grant: bool, name: str, layer: int, reason: str) -> bool:
+    return await db.value(bool, "trueup.remove_by_hand", workspace_id, is_grant, name, layer, reason)
+
+
 async def add_note(db: Session, workspace_id: str, note: str) -> None:
     await db.run("trueup.add_note", workspace_id, note)
 

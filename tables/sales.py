@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from billing.sales import Kind, Listing, Sale, Subject
+from billing.sales import Kind, ListedSale, Listing, Sale, Subject
 from billing.subscriptions import Stored
 from tables.database import Session
 
@@ -96,6 +96,11 @@ async def note_listing(db: Session, listing: Listing) -> None:
         await db.run("trueup.note_listed_sales", listing.sales)
     if listing.returns:
         await db.run("trueup.note_listed_returns", listing.returns)
+
+
+async def unstored(db: Session, listed: list[ListedSale]) -> list[str]:
+    """The purchases that these sales have paid for, as far as they are not stored."""
+    return await db.values(str, "unstored_purchases", listed) if listed else []
 
 
 async def to_scan(db: Session, scanned: Sequence[str]) -> ToScan:

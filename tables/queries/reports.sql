@@ -80,7 +80,7 @@ ORDER BY id DESC LIMIT $2;
 
 -- name: recent_news
 SELECT at, coalesce(trueup.what_happened(old, new), kind) AS what, new FROM (
-    SELECT * FROM (SELECT * FROM trueup.feed WHERE workspace_id = $1 AND kind IN ('entitlement', 'quota') OFFSET 0) AS own
+    SELECT * FROM (SELECT * FROM trueup.feed WHERE workspace_id = $1 AND kind IN ('entitlement', 'quota', 'credits') OFFSET 0) AS own
     ORDER BY id DESC LIMIT $2
 ) AS recent;
 
@@ -100,6 +100,14 @@ FROM trueup.sales AS s JOIN trueup.sale_lines ON sale_id = s.id
 WHERE s.workspace_id = $1 OR s.credited_to = $1 OR s.customer_id = $2
     OR s.id = ANY (ARRAY(SELECT payment FROM trueup.lots WHERE workspace_id = $1 AND sign >= -1 AND is_waiting))
 ORDER BY coalesce(paid_at, stored_at) DESC, s.id, price_id;
+
+-- name: unstored_purchases
+SELECT DISTINCT p.name
+FROM jsonb_to_recordset($1) AS s (id text, is_paid boolean, paid_by bigint, prices jsonb, keys jsonb),
+    jsonb_each_text(s.prices) AS line (price, product), trueup.ids_of(price, product), trueup.purchase_terms AS p
+WHERE is_paid AND (ids || (keys ->> price)) && (p.prices || p.products || p.lookup_keys) AND to_timestamp(paid_by) >= counts_from
+    AND NOT EXISTS (SELECT FROM trueup.sales_known_as(s.id) WHERE status <> 'unpaid')
+ORDER BY 1;
 
 -- name: unread
 SELECT kind, object_id AS id, min(at) AS since, max(error) AS error FROM trueup.unread WHERE workspace_id = $1

@@ -53,6 +53,7 @@ async def test_i_paid_but_i_am_on_free(stack, trueup):
     await trueup("unlink", "cus_second", code=1)
     assert "It is on free (unlinked)" in (await trueup("unlink", "cus_second", "--yes")).out
     assert "linked to no customer" in (await trueup("unlink", "w", "--yes", code=1)).err
+    assert "Stripe has no customer cus_typo" in (await trueup("link", "w", "cus_typo", code=1)).err
     assert "the workspace first" in (await trueup("link", "cus_second", "w", code=2)).err
     assert "not an email" in (await trueup("link", "w", "pat@example.com", code=1)).err
 
@@ -68,7 +69,7 @@ async def test_a_customer_is_moved_from_another_workspace_only_when_told_to(stac
 async def test_seven_more_trial_days_and_who_is_over_their_limits(stack, trueup):
     end = await stack.sql.fetchval("SELECT trueup.start_trial('w', 'team')")
     await trueup("extend-trial", "w", "7d", "--reason", "Ticket 2")
-    assert "Plan ends" in (await trueup("extend-trial", "w", "-2d", "--reason", "Too many")).out
+    assert "Trial of team ends" in (await trueup("extend-trial", "w", "-2d", "--reason", "Too many")).out
     assert (await stack.details("w", "trial_end") - end).days == 5
     assert "such as 7d" in (await trueup("extend-trial", "w", "7", "--reason", "why", code=2)).err
 

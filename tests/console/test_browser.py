@@ -78,8 +78,14 @@ async def test_the_three_tickets(desk, page, monkeypatch):
     confirm = page.get_by_role("button", name="Confirm")
     await confirm.dispatch_event("click", {"detail": 2})  # The second half of a double click on Preview.
     await confirm.dblclick()
-    await expect(page.locator(".banner.good")).to_contain_text("Done.")
+    await expect(page.locator(".banner.good")).to_contain_text("Done:")
     assert (await desk.stack.details("initech", "trial_end") - end).days == 7
+    await page.go_back()
+    await expect(page.get_by_text("This has been done.")).to_be_visible()
+    await keys(page, "/nobody\n", "Nothing found")
+    await choose(page, "Overview", "Overview")
+    await page.go_back()
+    await expect(page).to_have_title("Search · trueup")
 
     monkeypatch.setattr(lists, "_LOOK_SECONDS", 0)  # As among a million, the script has to ask for the rest.
     await desk.sql.execute("INSERT INTO projects SELECT 'never-linked' FROM generate_series(1, 3)")

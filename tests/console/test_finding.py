@@ -34,7 +34,7 @@ async def test_an_email_shows_each_customer_and_who_pays(desk, ana):
     desk.customer("cus_pays", "Pat@example.com", prices=["price_new"])
     desk.customer("cus_empty", "pat@example.com")
     await desk.stack.link("w", "cus_empty")
-    page = await ana.search("mailto:pat@example.com")
+    page = await ana.search("Smith, Pat <mailto:pat@example.com>.")
     cards = {card["aria-label"]: card.select_one(".pill").get_text() for card in page.html.select(".customer")}
     assert next(iter(cards.items())) == ("cus_pays", "pays for business")
     assert cards == {
@@ -49,6 +49,29 @@ async def test_an_email_shows_each_customer_and_who_pays(desk, ana):
     assert ("in other letter case is not shown" in page.words(), len(page.html.select(".customer"))) == (True, 2)
     desk.stack.faults.fail(500)
     assert "Stripe could not be asked" in (await ana.search("pat@example.com")).words()
+
+
+async def test_a_purchase_whose_webhook_was_lost_is_found_and_its_refund_is_told(desk, ana):
+    desk.customer("cus_w", "pat@example.com")
+    await desk.stack.link("w")
+    await desk.stack.start()
+    await desk.stack.settle()
+    with desk.account.quietly():
+        payment = desk.account.sales.payment_of(desk.account.sales.buy("cus_w", ["price_pack"]))
+    assert "a purchase that is missing here: token_pack" in (await ana.get("/workspace/stripe?id=w")).words()
+    form = await (await ana.search("pat@example.com")).follow("Sync it")
+    preview = await form.press("Preview", reason="Ticket 1")
+    assert "It has also paid for token_pack" in preview.words()
+    await preview.press("Confirm")
+    await desk.stack.settle()
+    assert "Stripe agrees" in (await ana.get("/workspace/stripe?id=w")).words()
+
+    refund = desk.account.sales.refund(payment)
+    await desk.stack.settle()
+    await desk.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.announcements)")
+    page = await ana.search(refund)
+    assert "5,000 credits for tokens taken back" in page.words(".timeline li:first-child")
+    assert "Revoke" not in page.links()
 
 
 async def test_the_command_serves_it_and_keeps_no_email_or_password(closed_desk):
@@ -121,6 +144,7 @@ async def test_the_sentence_fits_each_case_and_keeps_what_staff_wrote(desk, ana)
         ("attempt", "incomplete", "price_team_monthly"),
         ("grace", "active", "price_team_monthly"),
         ("grace", "past_due", "price_team_monthly"),
+        ("helped", "past_due", "price_team_monthly"),
     ):
         await desk.stack.store(workspace, subscription)
     await desk.stack.age("lapsed", hours=73)
@@ -130,6 +154,7 @@ async def test_the_sentence_fits_each_case_and_keeps_what_staff_wrote(desk, ana)
         SELECT trueup.extend_trial('tried', '-14 days', 'private');
         SELECT trueup.set_override('held', 'free', NULL, 'private', NULL);
         SELECT trueup.grant_plan('friend', 'team', 'private', '2040-02-03 12:00Z');
+        SELECT trueup.grant_plan('helped', 'team', 'private', '2040-02-03 12:00Z');
     """)
     for workspace, says in {
         "failed": "You are on the Free plan, because your last payment did not go through.",
@@ -137,6 +162,7 @@ async def test_the_sentence_fits_each_case_and_keeps_what_staff_wrote(desk, ana)
         "lapsed": "We could not confirm your subscription",
         "attempt": "the first payment for your subscription has not gone through yet",
         "grace": "to keep the plan, please pay the open invoice before",
+        "helped": "You are on the Team plan until 3 February 2040, with or without your subscription.",
         "trying": "You are on a trial of the Team plan until",
         "tried": "because your trial of the Team plan ended on",
         "new": "while we check your subscription",

@@ -63,10 +63,10 @@ async def explain(db: Database, any_id: str, live: bool, as_json: bool) -> int:
 async def _explain_email(db: Database, stripe: Stripe, email: str, as_json: bool) -> int:
     matches = await search.by_email(db, stripe, email)
     caveats = [search.EXACT_CASE] * matches.only_exact_case + [search.HAS_MORE] * matches.has_more
-    if not matches.contacts:
+    if not matches.customer_ids:
         advice = "Ask which address is on the receipt, or for the invoice's or the payment's id."
         raise TrueupError(" ".join(["No customer at Stripe has that email.", *caveats, advice]))
-    customers = await search.describe(db, stripe, matches.contacts)
+    customers = await search.describe(db, stripe, matches.customer_ids)
     reports = [await examine(db, Identity(c.workspace_id, c.customer_id), c.live) for c in customers if c.workspace_id]
     if as_json:
         print_json({"customers": customers, "workspaces": reports, "caveats": caveats})
@@ -221,12 +221,15 @@ def _print_live(live: Read | Unread) -> None:
         say(f"  {ERROR_ADVICE[live.error_kind]}")
         return
     _print_subscriptions(f"What Stripe says now (request {live.request_id})", live.subscriptions)
+    if live.is_deleted:
+        say("  The customer has been deleted at Stripe.")
     if not isinstance(live, Compared):
         say(f"  Once linked, that gives {live.plan} ({live.reason}).")
     elif live.agrees:
         say("  That is what trueup has stored.", fg="green")
     else:
         effect = "the same plan" if live.same_plan else f"{live.plan} ({live.reason})"
+        effect += f" and a purchase of {', '.join(live.unstored)}" if live.unstored else ""
         say(f"  That differs from what is stored, and gives {effect}. `trueup sync` stores it.", fg="red")
     if live.reason == "inactive" and live.status == "past_due" and not getattr(live, "agrees", False):
         say("  If its plan has a grace, that is dated only once this is stored, and may still apply.")

@@ -3,12 +3,13 @@
 import click
 
 from runtime.errors import TrueupError
+from runtime.settings import load_settings
 from tables import operators, reports
 from tables.database import Database
 from tables.operators import Identity
 from trueup.cli.arguments import id_argument, read_reason, recipient_of, workspace_of
 from trueup.cli.common import confirm, json_option, print_json, say, tell, with_database, workspace_id, yes_option
-from trueup.diagnosis.search import email_in
+from trueup.diagnosis import live, search
 
 _reason_option = click.option(
     "--reason", type=read_reason, metavar="TEXT", default="by hand", help="Why; kept in the history."
@@ -25,13 +26,17 @@ _reason_option = click.option(
 async def link(db: Database, any_id: str, customer: str, reason: str, yes: bool, as_json: bool) -> None:
     """Link a workspace to the Stripe customer who pays for it, and have it synced.
 
-    If either is linked to another, it asks before it removes that link.
+    If either is linked to another, it asks before it removes that link. With STRIPE_API_KEY, it first checks that
+    Stripe has the customer.
     """
     if any_id.startswith("cus_") and not customer.startswith("cus_"):
         raise click.UsageError("Give the workspace first, and then the customer.")
-    if email_in(customer):
+    if search.email_in(customer):
         raise TrueupError("Give the customer's id, and not an email. `trueup explain` with the email lists the ids.")
     workspace = await recipient_of(db, any_id, yes)
+    if (settings := load_settings()).api_key:
+        async with live.connect(settings) as stripe:
+            search.require_linkable(await search.describe_one(db, stripe, customer))
     others = {
         (await operators.link_of(db, workspace_id=workspace)),
         (await operators.link_of(db, customer_id=customer)),

@@ -156,9 +156,7 @@ async def stuck(db: Database, as_json: bool) -> int:
 
 
 @click.command("over-limits")
-@click.option(
-    "--share", type=click.FloatRange(0, 1000), default=1, help="0.8 lists those at 80% or more.  [default: 1]"
-)
+@click.option("--share", type=click.FloatRange(0, 10), default=1, help="0.8 lists those at 80% or more.  [default: 1]")
 @json_option
 @with_database
 async def over_limits(db: Database, share: float, as_json: bool) -> None:

@@ -6,6 +6,7 @@ done once however often it is confirmed, and only if nobody has acted on the wor
 
 import asyncio
 import contextlib
+import re
 import secrets
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -18,12 +19,12 @@ from runtime.errors import ERROR_ADVICE, TrueupError
 from tables import operators, plans, reports
 from tables.errors import BlockedError, DatabaseUnavailableError, LoginRefusedError
 from tables.visitors import NotAdmittedError
-from trueup.console.acts import ACTS, Act, Link, Sync
+from trueup.console.acts import ACTS, Act, ExtendTrial, Link, Sync
 from trueup.console.rendering import templates, url
 from trueup.console.visit import NO_KEY, Visit, see_other
 from trueup.diagnosis import effects, search
 from trueup.diagnosis.effects import Effect
-from trueup.diagnosis.live import Read, Unread
+from trueup.diagnosis.live import Read
 
 log = structlog.get_logger()
 
@@ -35,14 +36,13 @@ templates.globals["acts"] = ACTS
 
 @dataclass
 class Proposal:
-    name: str
     act: Act
-    fixed: dict[str, str]
+    form: str  # Its address.
     typed: dict[str, str]
     mark: str
     effects: list[Effect]
     warnings: list[str] = field(default_factory=list)
-    at_stripe: Read | None = None
+    customer: search.Customer | None = None  # For a link or a sync.
     token: str = field(default_factory=lambda: secrets.token_urlsafe(16))
     doing: asyncio.Task[bool] | None = None
     is_done: bool = False
@@ -64,8 +64,11 @@ def _parts(visit: Visit, name: str) -> tuple[dict[str, str], dict[str, str]]:
     """What the link has chosen, and what is typed. Ids stay in the address, where no browser alters them."""
     kind, query = ACTS[name], visit.request.query
     fixed = {key: query[key] for key in ("workspace", *kind.chosen) if query.get(key)}
-    typed = {key: visit.form.get(key, query.get(key, "")).strip() for key in kind.model_fields.keys() - fixed.keys()}
-    return fixed, typed
+    # Whoever comes back from a preview finds what they had typed.
+    last = next(reversed(visit.session.proposals.values()), None)
+    earlier = last.typed if last and not last.doing and last.form == visit.request.raw_path else query
+    given = visit.form or earlier
+    return fixed, {key: given.get(key, "").strip() for key in kind.model_fields.keys() - fixed.keys()}
 
 
 async def _form(visit: Visit, name: str, errors: dict[str, str]) -> web.Response:
@@ -80,14 +83,12 @@ async def ask(visit: Visit) -> web.Response:
 
 async def preview(visit: Visit) -> web.Response:
     name = _chosen(visit)
-    if "edit" in visit.form:
-        return await _form(visit, name, {})
     fixed, typed = _parts(visit, name)
     try:
         act = ACTS[name].model_validate(
             fixed | {key: value for key, value in typed.items() if value or key == "reason"}
         )
-        proposal = await _propose(visit, name, act, fixed, typed)
+        proposal = await _propose(visit, act, visit.request.raw_path, typed)
     except ValidationError as error:
         words = {str(e["loc"][0]): "Fill this in." if e["type"] == "missing" else e["msg"] for e in error.errors()}
         return await _form(visit, name, {key: said.removeprefix("Value error, ") for key, said in words.items()})
@@ -95,23 +96,33 @@ async def preview(visit: Visit) -> web.Response:
         raise
     except TrueupError as error:
         return await _form(visit, name, {"": _in_plain_words(error)})
-    return await _show(visit, proposal)
+    return _to_preview(visit, proposal)
 
 
 def _in_plain_words(error: TrueupError) -> str:
-    said = str(error).removeprefix("Postgres: ")
-    return said[:1].upper() + said[1:]
+    return re.sub(r"^Postgres: (.)", lambda found: found[1].upper(), str(error))
 
 
-async def _show(visit: Visit, proposal: Proposal, status: int = 200) -> web.Response:
+def _to_preview(visit: Visit, proposal: Proposal) -> web.Response:
+    """A preview has an address, so that going back to it shows whether it was confirmed."""
     proposals = visit.session.proposals
     proposals[proposal.token] = proposal
     while len(proposals) > _MOST_PROPOSALS:
         del proposals[next(iter(proposals))]
-    return visit.page("preview.html", status, proposal=proposal, livemode=(await reports.overview(visit.db)).livemode)
+    return see_other(url("/confirm", token=proposal.token))
 
 
-async def _propose(visit: Visit, name: str, act: Act, fixed: dict[str, str], typed: dict[str, str]) -> Proposal:
+def _proposal(visit: Visit) -> Proposal:
+    if not (proposal := visit.session.proposals.get(visit.request.query.get("token", ""))):
+        raise NotAdmittedError("That preview is out of date, so it does nothing. Start again from the workspace.")
+    return proposal
+
+
+async def show(visit: Visit) -> web.Response:
+    return visit.page("preview.html", proposal=_proposal(visit), livemode=(await reports.overview(visit.db)).livemode)
+
+
+async def _propose(visit: Visit, act: Act, form: str, typed: dict[str, str]) -> Proposal:
     async with visit.db.transaction(acting=True) as db:
         concerned = await act.concerns(db)
         mark, known_as = await operators.take_turn(db, concerned), await operators.identify(db, act.workspace)
@@ -120,7 +131,7 @@ async def _propose(visit: Visit, name: str, act: Act, fixed: dict[str, str], typ
         await act.do(db)
         found = [Effect(was, await effects.look(db, was.workspace_id)) for was in before]
         await db.roll_back()
-    proposal = Proposal(name, act, fixed, typed, mark, found)
+    proposal = Proposal(act, form, typed, mark, found)
     if known_as.workspace_id != act.workspace:
         if known_as.customer_id:
             raise TrueupError(f"{act.workspace} is an id of Stripe's. Give the workspace's own.")
@@ -128,9 +139,12 @@ async def _propose(visit: Visit, name: str, act: Act, fixed: dict[str, str], typ
         proposal.warnings.append(f"{kind} never heard of a workspace {act.workspace}. Check the id: this creates it.")
     if act.gives and (in_vain := found[0].in_vain):
         proposal.warnings.append(in_vain)
+    if isinstance(act, ExtendTrial) and before[0].on_stripes_trial:
+        proposal.warnings.append("Stripe runs a trial too. This does not move that one, or its first invoice.")
     if isinstance(act, Link) and customer not in (None, act.customer) and before[0].pays:
         proposal.warnings.append(
-            f"Its present customer, {customer}, pays for {before[0].synced_plan}. Stripe goes on billing them."
+            f"Its present customer, {customer}, pays for {before[0].synced_plan}. Stripe goes on billing them. Until "
+            f"the new one has been synced, which takes a running worker a second, it is on {found[0].after.plan}."
         )
     if proposal.syncs:
         await _ask_stripe(visit, proposal, act.customer if isinstance(act, Link) else str(customer))
@@ -139,13 +153,10 @@ async def _propose(visit: Visit, name: str, act: Act, fixed: dict[str, str], typ
 
 async def _ask_stripe(visit: Visit, proposal: Proposal, customer: str) -> None:
     """What a link or a sync gives is known only once a worker has read Stripe, so the preview reads it too."""
-    stripe = visit.console.stripe
-    said = await stripe.read(visit.db, customer) if stripe else None
-    if isinstance(said, Read):
-        proposal.at_stripe = said
-    elif isinstance(said, Unread) and said.error_kind == "not_found" and isinstance(proposal.act, Link):
-        raise TrueupError(f"Stripe has no customer {customer}. Check the id, and that it is of this account and mode.")
-    else:
+    proposal.customer = await search.describe_one(visit.db, visit.console.stripe, customer)
+    if isinstance(proposal.act, Link):
+        search.require_linkable(proposal.customer)
+    if not isinstance(said := proposal.customer.live, Read):
         proposal.warnings.append(
             f"Stripe could not be read: {said.error}. {ERROR_ADVICE[said.error_kind]}" if said else NO_KEY
         )
@@ -154,24 +165,23 @@ async def _ask_stripe(visit: Visit, proposal: Proposal, customer: str) -> None:
 
 
 async def confirm(visit: Visit) -> web.Response:
-    if not (proposal := visit.session.proposals.get(visit.form.get("token", ""))):
-        raise NotAdmittedError("That preview is out of date, so nothing was done. Start again from the workspace.")
+    proposal = _proposal(visit)
     # A second click waits for the first, whose request the browser has dropped.
     proposal.doing = proposal.doing or asyncio.create_task(_do(visit, proposal))
     try:
         is_done = await asyncio.shield(proposal.doing)
     except BlockedError:
         proposal.doing = None
-        raise TrueupError("The workspace is busy, so nothing was done. Reload this page to try again.") from None
+        raise TrueupError("The workspace is busy, so nothing was done. Go back, and confirm it again.") from None
     except DatabaseUnavailableError as error:
         raise DatabaseUnavailableError(f"{error} It may have been done: look at the workspace's timeline.") from None
     if is_done:
         return see_other(url("/workspace", id=proposal.act.workspace, done=proposal.token))
-    again = await _propose(visit, proposal.name, proposal.act, proposal.fixed, proposal.typed)
+    again = await _propose(visit, proposal.act, proposal.form, proposal.typed)
     again.warnings.insert(
         0, "Nothing was done, because the workspace has changed since your preview. This is the new one."
     )
-    return await _show(visit, again, 409)
+    return _to_preview(visit, again)
 
 
 async def _do(visit: Visit, proposal: Proposal) -> bool:
@@ -181,7 +191,7 @@ async def _do(visit: Visit, proposal: Proposal) -> bool:
             return False
         await act.do(db)
     proposal.is_done = True
-    log.info("done by hand", act=proposal.name, workspace=act.workspace, role=visit.session.role)
+    log.info("done by hand", act=act.title, workspace=act.workspace, role=visit.session.role)
     visit.console.kept.expire("status")
     # The page that follows should show the result, which takes a moment.
     with contextlib.suppress(TrueupError):

@@ -1,22 +1,25 @@
 """What a person can do to a workspace: each act's form, how it is done, and how it is put in words."""
 
+import contextlib
 import re
 from abc import abstractmethod
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, ClassVar
 from uuid import uuid4
 
+import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PrivateAttr
 
 from billing.catalogue import MOST, describe
 from billing.catalogue_file import parse_value
 from billing.ids import Name, is_customer_id
 from runtime.errors import TrueupError
-from tables import balances, operators, plans
+from tables import balances, explanation, installation, operators, plans
 from tables.database import Session
 from trueup.diagnosis.times import stamp
 
 _MOST_DAYS = 3650
+_WORDS = {"unlimited": "unlimited", "true": True, "yes": True, "false": False, "no": False}
 
 
 def _read_reason(text: str) -> str:
@@ -41,6 +44,29 @@ def _read_customer(text: str) -> str:
     return text.strip()
 
 
+def _read_value(text: str) -> object:
+    """As the catalogue or JSON has it, or as a person would type it."""
+    if re.match(r"[+-]\s*\d", text):
+        raise ValueError("Give the new value itself, and not how much more or less.")
+    if re.fullmatch(r"[1-9]\d{0,2}([, ]\d{3})+", text):
+        return int(re.sub("[, ]", "", text))
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return orjson.loads(text)
+    try:
+        return parse_value(text)
+    except TrueupError as error:
+        raise ValueError(str(error)) from None
+
+
+def _read_days(days: int) -> int:
+    if not 0 < abs(days) <= _MOST_DAYS:
+        raise ValueError(f"Give 1 to {_MOST_DAYS} days.")
+    return days
+
+
+Count = Annotated[int, Field(ge=0, le=MOST)]
 End = Annotated[datetime, BeforeValidator(_read_end)]
 
 
@@ -111,7 +137,7 @@ class Unlink(Act, frozen=True):
 class ExtendTrial(Act, frozen=True):
     title, function, gives = "Extend the trial", "extend_trial", True
 
-    days: Annotated[int, Field(ge=-_MOST_DAYS, le=_MOST_DAYS)]
+    days: Annotated[int, AfterValidator(_read_days)]
 
     def __str__(self) -> str:
         days = abs(self.days)
@@ -141,54 +167,57 @@ class Grant(Act, frozen=True):
 
 
 class RemoveGrant(Act, frozen=True):
-    title, function, chosen = "Remove a grant", "revoke_plan", ("plan",)
+    title, function, chosen = "Remove a grant", "remove_by_hand", ("plan", "layer")
 
     plan: Name
+    layer: Count
 
     def __str__(self) -> str:
-        return f"Remove its grant of {self.plan}."
+        return f"Remove this grant of {self.plan}."
 
     async def do(self, db: Session) -> None:
-        if not await operators.revoke_plan(db, self.workspace, self.plan):
-            raise TrueupError(f"It has no grant of {self.plan}.")
-        await operators.add_note(db, self.workspace, f"Removed the grant: {self.reason}")
+        if not await operators.remove(
+            db, self.workspace, is_grant=True, name=self.plan, layer=self.layer, reason=self.reason
+        ):
+            raise TrueupError("That grant is no longer there.")
 
 
 class Adjust(Act, frozen=True):
     title, function, gives = "Adjust a value", "adjust", True
 
     name: Name
-    value: Name
+    value: Annotated[object, BeforeValidator(_read_value)]
     only_on: Name | None = None
     until: End | None = None
 
     def __str__(self) -> str:
         only_on = f" while it is on {self.only_on}" if self.only_on else ""
-        return f"Set {self.name} to {describe(self._value())}{only_on}, {_until(self.until)}."
-
-    def _value(self) -> object:
-        """Pages show 1,000, so people type it."""
-        text = self.value.strip()
-        if text.lower() in ("unlimited", "true", "false"):
-            return parse_value(text.lower())
-        return parse_value(text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text)
+        value = self.value if isinstance(self.value, str) else describe(self.value)
+        return f"Set {self.name} to {value}{only_on}, {_until(self.until)}."
 
     async def do(self, db: Session) -> None:
-        await operators.adjust(db, self.workspace, {self.name: self._value()}, self.reason, self.until, self.only_on)
+        s, value = await explanation.standing_at(db, self.workspace, await installation.now(db)), self.value
+        included, stop = s.quotas.get(self.name), s.quota_stops.get(self.name)
+        # A bare number would also stop the quota there, and so end the overage that the customer relies on.
+        if type(value) is int and included is not None and stop != included:
+            value = {"included": value} | ({} if stop is None else {"stop_at": min(value + stop - included, MOST)})
+        await operators.adjust(db, self.workspace, {self.name: value}, self.reason, self.until, self.only_on)
 
 
 class RemoveAdjustment(Act, frozen=True):
-    title, function, chosen = "Remove an adjustment", "unadjust", ("name",)
+    title, function, chosen = "Remove an adjustment", "remove_by_hand", ("name", "layer")
 
     name: Name
+    layer: Count
 
     def __str__(self) -> str:
-        return f"Remove its adjustments of {self.name}."
+        return f"Remove this adjustment of {self.name}."
 
     async def do(self, db: Session) -> None:
-        if not await operators.unadjust(db, self.workspace, self.name):
-            raise TrueupError(f"It has no adjustment of {self.name}.")
-        await operators.add_note(db, self.workspace, f"Removed the adjustment: {self.reason}")
+        if not await operators.remove(
+            db, self.workspace, is_grant=False, name=self.name, layer=self.layer, reason=self.reason
+        ):
+            raise TrueupError("That adjustment is no longer there.")
 
 
 class AddCredits(Act, frozen=True):

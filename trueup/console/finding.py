@@ -18,7 +18,8 @@ _CAVEATS = {"case": finder.EXACT_CASE, "more": finder.HAS_MORE}
 async def search(visit: Visit) -> web.Response:
     text, stripe = visit.form.get("q", "").strip(), visit.console.stripe
     if not is_name(text):
-        return visit.page("nothing.html", 400, text=None, why="Give an id or an email, of up to 255 characters.")
+        why = "Give an id or an email, of up to 255 characters, in the box above."
+        return visit.page("nothing.html", 400 if text else 200, text=None, why=why)
     email = finder.email_in(text)
     try:
         who = await (operators.identify(visit.db, text) if email else finder.identify(visit.db, text, stripe))
@@ -38,8 +39,8 @@ async def search(visit: Visit) -> web.Response:
 
 async def _by_email(visit: Visit, matches: Matches, text: str) -> web.Response:
     caveats = ["case"] * matches.only_exact_case + ["more"] * matches.has_more
-    if matches.contacts:
-        return see_other(url("/customers", id=[each.id for each in matches.contacts], caveat=caveats))
+    if matches.customer_ids:
+        return see_other(url("/customers", id=matches.customer_ids, caveat=caveats))
     why = " ".join(["No customer at Stripe has that email.", *map(_CAVEATS.__getitem__, caveats)])
     return visit.page("nothing.html", 404, text=text, why=why, may_be_workspace=False)
 

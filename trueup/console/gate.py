@@ -156,5 +156,6 @@ def for_staff(page: Page) -> Handler:
 def _to_sign_in(request: web.Request) -> web.Response:
     if _BACKGROUND in request.headers:
         return web.Response(status=401)
-    back = request.method == "GET" and request.raw_path != "/"
-    return see_other(rendering.url("/sign-in", next=request.raw_path if back else None))
+    if request.method != "GET":
+        return see_other("/sign-in?ended=1")
+    return see_other(rendering.url("/sign-in", next=None if request.raw_path == "/" else request.raw_path))

@@ -1,5 +1,6 @@
 """Templates, and how they show values. All that they are given is escaped."""
 
+import calendar
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -10,10 +11,11 @@ from aiohttp import web
 from markupsafe import Markup, escape
 
 from trueup.diagnosis.reasons import subscription
-from trueup.diagnosis.times import span
+from trueup.diagnosis.times import span, stamp
 
 # They would hide text, or turn what follows them round.
 _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STAMP = re.compile(r"(\d{1,4})-(0\d|1[0-2])-(\d\d) (\d\d:\d\d):\d\d UTC")
 _AT_STRIPE = {"cus": "customers", "sub": "subscriptions", "pi": "payments", "in": "invoices", "price": "prices"}
 
 
@@ -35,21 +37,35 @@ def _shown(value: object) -> object:
     return "" if value is None else value
 
 
+def _dates(text: str) -> str:
+    """The diagnosis writes times as a terminal wants them."""
+    return _STAMP.sub(
+        lambda found: f"{int(found[3])} {calendar.month_abbr[int(found[2])]} {found[1]}, {found[4]} UTC", text
+    )
+
+
+def _amount(text: str) -> str:
+    """A value as the diagnosis writes it, which may start with a number."""
+    return re.sub(r"^\d+(?=$|, )", lambda found: f"{int(found[0]):,}", _dates(text)).replace(", soft", ", then overage")
+
+
 def _prose(text: str) -> Markup:
     """The diagnosis writes commands between backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(_shown(text)))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(_shown(_dates(text))))))
 
 
 def _when(time: datetime | None, otherwise: str = "") -> str:
     if time is None:
         return otherwise
-    time = time.astimezone(UTC)
-    return Markup('<time datetime="{}">{} {}</time>').format(time.isoformat(), time.day, f"{time:%b %Y, %H:%M} UTC")
+    day, hour = _dates(stamp(time)).split(", ")
+    return Markup('<time datetime="{}"><span>{},</span> <span>{}</span></time>').format(time.isoformat(), day, hour)
 
 
 def _ago(time: datetime) -> str:
     ahead = (time - datetime.now(UTC)).total_seconds()
-    return f"in {span(ahead)}" if ahead > 0 else f"{span(ahead)} ago"
+    hours = round(abs(ahead) / 3600)
+    length = f"{round(hours / 24)} days" if hours >= 96 else f"{hours} h" if hours >= 6 else span(ahead)
+    return f"in {length}" if ahead > 0 else f"{length} ago"
 
 
 def _number(value: float | None) -> str:
@@ -64,6 +80,7 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.filters |= {"prose": _prose, "when": _when, "ago": _ago, "number": _number, "span": span}
+templates.filters |= {"dates": _dates, "amount": _amount}
 templates.globals.update(url=url, subscription=subscription, at_stripe=_at_stripe, visit=None)
 
 

@@ -23,6 +23,7 @@ _TIDY_SECONDS = 60
 _PAGES = (
     ("GET", "/", overview.show),
     ("POST", "/search", finding.search),  # So that no email is in an address, and so in a proxy's log.
+    ("GET", "/search", finding.search),
     ("GET", "/customers", finding.customers),
     ("GET", "/workspace", workspace.show),
     ("GET", "/workspace/stripe", workspace.compare),
@@ -30,6 +31,7 @@ _PAGES = (
     ("GET", "/lists/{name:[a-z]+}.csv", lists.export),
     ("GET", "/act/{name}", acting.ask),
     ("POST", "/act/{name}", acting.preview),
+    ("GET", "/confirm", acting.show),
     ("POST", "/confirm", acting.confirm),
     ("POST", "/sign-out", signing_in.sign_out),
 )

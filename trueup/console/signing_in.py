@@ -29,7 +29,8 @@ def _form(request: web.Request, status: int = 200, error: str | None = None, rol
 async def show(request: web.Request) -> web.Response:
     console = request.app[CONSOLE]
     if "key" not in request.query:
-        return _form(request)
+        ended = "Your session had ended, so that form did nothing. Sign in, and fill it in again."
+        return _form(request, error=ended if "ended" in request.query else None)
     if not (console.key and gate.is_same(request.query["key"], console.key)):
         return _form(request, 403, "That link is out of date. Use the one that `trueup dev` printed last.")
     return await _let_in(request, Visitor(console.connections))

@@ -16,6 +16,8 @@ class Look:
     synced_plan: str
     pays: bool
     facts: dict[str, str]  # Of what it has. A change of reason alone gives it nothing, so that is not among them.
+    trials: dict[str, str]  # Their ends, also of those that give it nothing now.
+    on_stripes_trial: bool
 
     def __str__(self) -> str:
         return f"{self.plan} ({self.reason})"
@@ -35,13 +37,13 @@ class Effect:
 
     @property
     def differences(self) -> list[Difference]:
-        had, has = self.before.facts, self.after.facts
+        had, has = (look.facts | look.trials for look in (self.before, self.after))
         return [Difference(what, had[what], has[what]) for what in had if had[what] != has.get(what, had[what])]
 
     @property
     def in_vain(self) -> str | None:
         """What to say if it has changed nothing."""
-        if self.differences:
+        if self.before.facts != self.after.facts:
             return None
         if self.after.reason == "override":
             return f"This adds nothing while an override holds it on {self.after.plan}."
@@ -59,4 +61,9 @@ async def look(db: Session, workspace_id: str) -> Look:
     }
     for a in await balances.accounts(db, workspace_id):
         facts |= {f"{a.name}: credits": f"{a.credits:,}", f"{a.name}: debt": f"{a.debt:,}"}
-    return Look(workspace_id, s.effective_plan, s.reason, s.synced_plan, s.price_id is not None, facts)
+    grants = await explanation.grants(db, workspace_id)
+    trials = {f"Trial of {g.plan} ends": stamp(g.until) for g in grants if g.is_trial and g.until}
+    pays = s.price_id is not None
+    return Look(
+        workspace_id, s.effective_plan, s.reason, s.synced_plan, pays, facts, trials, pays and s.status == "trialing"
+    )

@@ -21,6 +21,7 @@ from trueup.diagnosis import overage
 from trueup.diagnosis.times import moment, span
 
 _PRICES_NAMED = 20
+_WORKSPACES_NAMED = 5
 _STALLED_SECONDS = 300
 _BEHIND_SECONDS = 10
 _FEED_STAGES = {"live": ("single changes", 60), "bulk": ("mass and timed changes", 1800), "topic": ("the topic", 60)}
@@ -154,9 +155,16 @@ def notices(report: Status) -> Iterator[Finding]:
                 Topic.SALES, what, STRAY_ADVICE[problem], Listing.PAYERS if problem == "no_workspace" else None
             )
     yield from _unbillable(report, costly=False)
-    if hidden := report.hidden_purchases:
-        what = f"Overrides that hide a higher purchase: {len(hidden):,}."
-        yield Finding(Topic.PLANS, what, "`trueup grant-plan` would not.")
-    if doubles := report.double_payers:
-        what = f"Customers with several subscriptions that each give a plan: {len(doubles):,}."
-        yield Finding(Topic.PAYERS, what, "The highest counts.")
+    if hidden := [each.workspace_id for each in report.hidden_purchases]:
+        what = f"Overrides that hide a higher purchase: {_some(hidden)}."
+        yield Finding(
+            Topic.PLANS, what, "Unless that is meant, end each with `trueup override --clear`, and grant the plan."
+        )
+    if doubles := [each.workspace_id for each in report.double_payers]:
+        what = f"Customers with several subscriptions that each give a plan: {_some(doubles)}."
+        yield Finding(Topic.PAYERS, what, "The highest counts. Ask whether one was meant for another workspace.")
+
+
+def _some(workspace_ids: list[str]) -> str:
+    more = " and others" if len(workspace_ids) > _WORKSPACES_NAMED else ""
+    return f"{len(workspace_ids):,} ({', '.join(workspace_ids[:_WORKSPACES_NAMED])}{more})"

@@ -11,7 +11,7 @@ from billing.catalogue import Catalogue
 from billing.expected import Expected
 from billing.subscriptions import Stored
 from runtime.settings import Settings
-from tables import account, explanation, plans
+from tables import account, explanation, plans, sales
 from tables.database import Session
 from tables.explanation import Derived
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from billing.reader import StripeReader
 
 # These reads are outside the workers' budget, which only a role that may write can draw on.
-_RATE = 5
-_BURST = 10
+_RATE = 10
+_BURST = 20
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,14 @@ class Unread:
 
 @dataclass(frozen=True)
 class Read(Derived):
-    """A customer's subscriptions, and the plan that they give."""
+    """A customer, its subscriptions, and the plan that they give."""
 
     subscriptions: list[Stored]
     request_id: str | None
+    email: str | None
+    name: str | None
+    is_deleted: bool
+    unstored: list[str]  # Purchases that it has paid for, and of which trueup has not heard.
 
     @property
     def pays(self) -> bool:
@@ -60,17 +64,29 @@ class Stripe:
 
     async def read(self, db: Session, customer_id: str) -> Read | Unread:
         """A failed read is part of the answer: the rest of it matters most when Stripe is away."""
+        from billing import customers
         from billing.reader import ReadError
 
         await self.require_mode(db)
-        expected = await account.expected(db, customer_id) or Expected()
+        expected, catalogue = await account.expected(db, customer_id) or Expected(), await plans.required(db)
         try:
             await self.pay()
             reading = await self.reader.read_customer(customer_id, expected, self.pay)
+            await self.pay()
+            who = await customers.contact(self.reader, customer_id)
+            sells = catalogue.purchases and not who.deleted
+            bought = await customers.latest_sales(self.reader, customer_id, self.pay) if sells else []
         except ReadError as error:
             return Unread(str(error), error.kind, error.request_id)
-        derived = await explanation.derive(db, _by_key(reading.subscriptions, reading.keys, await plans.required(db)))
-        return Read(**vars(derived), subscriptions=reading.subscriptions, request_id=reading.request_id)
+        return Read(
+            **vars(await explanation.derive(db, _by_key(reading.subscriptions, reading.keys, catalogue))),
+            subscriptions=reading.subscriptions,
+            request_id=reading.request_id,
+            email=who.email,
+            name=who.name,
+            is_deleted=who.deleted,
+            unstored=await sales.unstored(db, bought),
+        )
 
 
 def _by_key(subscriptions: list[Stored], keys: dict[str, str], catalogue: Catalogue) -> list[Stored]:

@@ -22,6 +22,10 @@ def reply(report: Explanation) -> str | None:
     plan, ends = _plan(s.effective_plan), plan_ends(s)
     until = f" until {_day(ends)}" if ends else ""
     match s.reason:
+        case "subscribed" | "grace" if (s.grace_until or s.cancel_at) not in (None, ends):
+            unpaid = "Your last payment did not go through, so please pay the open invoice."
+            ending = unpaid if s.grace_until else f"Your subscription ends on {_day(s.cancel_at or report.now)}."
+            return f"You are on {plan}{until}, with or without your subscription. {ending}"
         case "subscribed":
             return _subscribed(s)
         case "grace":

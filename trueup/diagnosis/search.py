@@ -3,35 +3,32 @@
 import asyncio
 import re
 from dataclasses import dataclass
-from email.utils import parseaddr
 from typing import TYPE_CHECKING
 
 from runtime.errors import TrueupError
-from tables import explanation, operators
+from tables import explanation, operators, reports
 from tables.database import Session
 from tables.operators import Identity
 from trueup.diagnosis.live import Read, Stripe, Unread
 
 if TYPE_CHECKING:
-    from billing.customers import Contact, Matches
+    from billing.customers import Matches
 
 EXACT_CASE = "Stripe's search did not answer, so a customer who spelled the address in other letter case is not shown."
 HAS_MORE = "Stripe has more customers with this address than are shown. Its dashboard lists them all."
 
-_is_email = re.compile(r"[^\s@]+@[^\s@]+\.[^\s@]+").fullmatch
+_find_email = re.compile(r"[^\s@<>,;:\"()]+@[\w-]+(?:\.[\w-]+)+").search
 _AT_ONCE = 4
 
 
 @dataclass(frozen=True)
 class Customer:
     customer_id: str
-    email: str | None
-    name: str | None
-    is_deleted: bool
     workspace_id: str | None
     live: Read | Unread | None
-    bought: list[str]  # The purchases that trueup has stored, or their prices.
+    bought: list[str]  # Its purchases, or their prices.
     pays: bool | None  # For a subscription. None if Stripe could not be asked.
+    needs_sync: bool  # Its workspace lacks something that it has paid for.
 
     @property
     def is_astray(self) -> bool:
@@ -41,6 +38,8 @@ class Customer:
     def payment(self) -> str:
         if not isinstance(self.live, Read):
             return "Stripe could not be read"
+        if self.live.is_deleted:
+            return "deleted at Stripe"
         if self.live.reason == "unknown_price":
             return "pays a price that is in no plan"
         if self.pays:
@@ -49,9 +48,9 @@ class Customer:
 
 
 def email_in(text: str) -> str | None:
-    """Also as a mail program copies it, with the name before it."""
-    address = parseaddr(text.strip().removeprefix("mailto:"))[1]
-    return address if _is_email(address) else None
+    """Also as it is copied from a ticket, with a name or a full stop."""
+    found = _find_email(text)
+    return found[0] if found else None
 
 
 async def identify(db: Session, any_id: str, stripe: Stripe | None) -> Identity:
@@ -84,33 +83,39 @@ async def by_email(db: Session, stripe: Stripe, email: str) -> "Matches":
     return await customers.with_email(stripe.reader, email, stripe.pay)
 
 
-async def describe(db: Session, stripe: Stripe | None, found: "list[Contact] | list[str]") -> list[Customer]:
-    """Customers, or their ids. Those who pay come first."""
+async def describe(db: Session, stripe: Stripe | None, customer_ids: list[str]) -> list[Customer]:
+    """Those who pay come first."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def one(each: "Contact | str") -> Customer:
+    async def one(customer_id: str) -> Customer:
         async with turns:
-            return await _describe(db, stripe, each)
+            return await describe_one(db, stripe, customer_id)
 
-    return sorted(await asyncio.gather(*map(one, found)), key=lambda each: (not each.pays, not each.bought))
+    return sorted(await asyncio.gather(*map(one, customer_ids)), key=lambda each: (not each.pays, not each.bought))
 
 
-async def _describe(db: Session, stripe: Stripe | None, given: "Contact | str") -> Customer:
-    from billing import customers
-    from billing.reader import ReadError
-
-    contact = customers.Contact(id=given) if isinstance(given, str) else given
-    live = await stripe.read(db, contact.id) if stripe else None
-    if stripe and isinstance(given, str) and isinstance(live, Read):
-        try:
-            await stripe.pay()
-            contact = await customers.contact(stripe.reader, given)
-        except ReadError as error:
-            live = Unread(str(error), error.kind, error.request_id)
-    who = await operators.link_of(db, customer_id=contact.id)
-    sales = await explanation.sales(db, Identity(customer_id=contact.id))
-    bought = [s.purchase or s.price_id or "a top-up" for s in sales if s.status == "paid" and s.returned < 1]
-    pays = live.pays if isinstance(live, Read) else None
+async def describe_one(db: Session, stripe: Stripe | None, customer_id: str) -> Customer:
+    live = await stripe.read(db, customer_id) if stripe else None
+    read = live if isinstance(live, Read) else None
+    workspace = (await operators.link_of(db, customer_id=customer_id)).workspace_id
+    sales = await explanation.sales(db, Identity(customer_id=customer_id))
+    bought = {s.purchase or s.price_id or "a top-up" for s in sales if s.status == "paid" and s.returned < 1}
+    stored = await reports.entitlement(db, workspace) if workspace else None
     return Customer(
-        contact.id, contact.email, contact.name, contact.deleted, who.workspace_id, live, sorted(set(bought)), pays
+        customer_id,
+        workspace,
+        live,
+        bought=sorted(bought.union(read.unstored if read else ())),
+        pays=read.pays if read else None,
+        needs_sync=bool(read and stored and (read.unstored or (read.pays and read.plan != stored.synced_plan))),
     )
+
+
+def require_linkable(customer: Customer) -> None:
+    """If Stripe cannot be asked, the link is allowed, and its sync will tell."""
+    if isinstance(customer.live, Unread) and customer.live.error_kind == "not_found":
+        raise TrueupError(
+            f"Stripe has no customer {customer.customer_id}. Check the id, and that it is of this account and mode."
+        )
+    if isinstance(customer.live, Read) and customer.live.is_deleted:
+        raise TrueupError(f"The customer {customer.customer_id} has been deleted at Stripe. Link another.")

@@ -15,9 +15,7 @@ from trueup.diagnosis import sales
 from trueup.diagnosis.times import stamp
 
 # As trueup.signed writes it. The actor's part is the last, so no reason can pass for it.
-_read_signed = re.compile(
-    r"(?P<what>.*) \(by (?P<actor>.+?)(?:, until (?P<until>.+))?\)", re.DOTALL
-).fullmatch
+_read_signed = re.compile(r"(?P<what>.*) \(by (?P<actor>.+?)(?:, until (?P<until>.+))?\)", re.DOTALL).fullmatch
 
 _ACTS = {
     "trial": "Trial started",
@@ -34,6 +32,7 @@ _ACTS = {
     "note": "Note",
 }
 _NOT_STRIPES = {"import": "an import", "catalogue": "the catalogue", "unlink": "the application"}
+_OF_CREDITS = {"taken_back": "taken back", "restored": "restored"}
 # What the history has no row for, or does not name.
 _NEWS = {
     "payment_failed": ("A payment failed", "Stripe"),
@@ -68,12 +67,13 @@ async def timeline(db: Session, report: Explanation, count: int) -> list[Entry]:
     workspace = str(report.workspace_id)
     changes = await explanation.changes(db, workspace, count)
     linked_by_hand = {change.customer_id for change in changes if change.cause == "link" and not change.request_id}
+    revoked_for = {each.reason for each in report.revocations}
     entries = [
         *map(_of_change, changes),
         *(
             entry
             for news in await explanation.news(db, workspace, 4 * count)
-            for entry in _of_news(news, linked_by_hand)
+            for entry in _of_news(news, linked_by_hand, revoked_for)
         ),
         *_of_credits_and_sales(report),
     ]
@@ -87,7 +87,7 @@ def _of_change(change: Change) -> Entry:
     if change.cause not in _ACTS or change.request_id:  # A link's first sync has its cause.
         return Entry(change.at, f"Plan changed from {moved}" if moved else "Plan stayed", who, note)
     what = _ACTS[change.cause].format(customer=change.customer_id or "a customer")
-    what += f", from {moved}" if moved else ""
+    what += f" (plan: {moved})" if moved else ""
     if not (signed := _read_signed(note)):
         return Entry(change.at, what, _NOT_STRIPES.get(change.cause, "an operator"), note)
     until = ""
@@ -104,11 +104,15 @@ def _plain(note: str, cause: str) -> str:
     return ", ".join(f"{name} = {describe(value)}" for name, value in values.items()) + note[end:]
 
 
-def _of_news(news: News, linked_by_hand: set[str | None]) -> Iterator[Entry]:
+def _of_news(news: News, linked_by_hand: set[str | None], revoked_for: set[str]) -> Iterator[Entry]:
     if news.what == "quota":
         yield Entry(news.at, f"Reached {news.new['threshold']}% of {news.new['name']}", None)
     elif news.what == "linked" and news.new["customer_id"] not in linked_by_hand:
         yield Entry(news.at, f"Linked to {news.new['customer_id'] or 'a customer'}", "the application")
+    elif news.what == "credits" and news.new["event"] in _OF_CREDITS and news.new["payment"]:
+        what = f"{news.new['units']:,} credits for {news.new['quota']} {_OF_CREDITS[news.new['event']]}"
+        if news.new["reason"] not in revoked_for:
+            yield Entry(news.at, what, "Stripe", news.new["reason"])
     elif news.what in _NEWS:
         yield Entry(news.at, *_NEWS[news.what])
 

@@ -60,7 +60,7 @@ async def examine(db: Session, who: Identity, at_stripe: Read | Unread | None = 
         agrees = at_stripe.subscriptions == list(map(_as_stripe_has_it, details.subscriptions or ()))
         agrees &= details.subscriptions is not None
         same_plan = agrees or at_stripe.plan == e.synced_plan
-        at_stripe = Compared(**vars(at_stripe), agrees=agrees, same_plan=same_plan)
+        at_stripe = Compared(**vars(at_stripe), agrees=agrees and not at_stripe.unstored, same_plan=same_plan)
     return Diagnosis(
         **vars(report),
         why=reasons.why(report),

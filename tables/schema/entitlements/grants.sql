@@ -133,3 +133,21 @@ BEGIN
     END IF;
     PERFORM trueup.record_act(id, was, CASE WHEN new_plan IS NULL THEN 'override_ended' ELSE 'override' END, why, ends);
 END $$;
+
+-- Removes one grant of a plan, or one adjustment of a name, and leaves those that lie over or under it. Returns whether it
+-- was there.
+CREATE OR REPLACE FUNCTION trueup.remove_by_hand(workspace text, is_grant boolean, named text, at_layer bigint, why text)
+RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    id text COLLATE "default" := workspace;
+    was text := (trueup.entitlement(id)).effective_plan;
+BEGIN
+    PERFORM trueup.check_reason(why);
+    IF is_grant THEN
+        DELETE FROM trueup.grants AS g WHERE (workspace_id, plan, layer) = (id, named, at_layer) AND trueup.is_gift(g);
+    ELSE
+        DELETE FROM trueup.adjustments WHERE (workspace_id, name, layer) = (id, named, at_layer);
+    END IF;
+    PERFORM trueup.record_act(id, was, CASE WHEN is_grant THEN 'revoke' ELSE 'unadjust' END, named || ': ' || why, NULL) WHERE FOUND;
+    RETURN FOUND;
+END $$;

@@ -25,10 +25,10 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
                 '{enforced_limits,guard_counts,known_guards,remembered_guards,guard_fates,forgettable_guards,
                 guards_to_remember,guards_to_restore}'),
             ('operator', '{set_override,extend,linked_after,sync_by_hand,unsynced,obstacles,link_by_hand,unlink_by_hand,
-                add_note,extend_trial,grant_plan,revoke_plan,adjust,unadjust,forget_workspace,dismiss_overage}', '{}'),
+                add_note,remove_by_hand,extend_trial,grant_plan,revoke_plan,adjust,unadjust,forget_workspace,dismiss_overage}', '{}'),
             ('monitoring', '{identify,current_figures,current_totals,stuck_after,derive_at,ranked_items,items,
                 ids_of,sales_needs,sells,follows_payments,unknown_items,has_ended,standing_of,accounts_of,unreported_overage,
-                actor,expected,payers_by_age,last_sync,listed_at,time_of,over_limits_after,owner,rights,access_faults,respelled,
+                expected,sales_known_as,payers_by_age,last_sync,listed_at,time_of,over_limits_after,owner,rights,access_faults,respelled,
                 broken_guards,failing_counts,guard_fault,guard_form,columns_used,row_security_advice,or_give_up}', '{*}'),
             ('gateway', '{accept_events,rehearse_event,settle_mode,cached_figures}', '{migrations}')
     ), profiles (profile, parts) AS (

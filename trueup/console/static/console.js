@@ -91,6 +91,9 @@ for (const form of document.querySelectorAll("[data-once]")) {
 // The second half of a double click lands on the next page, where Confirm may be in the same place as Preview was.
 addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.preventDefault());
 
+// Back would otherwise offer to send a form again, if this page is the answer to one.
+history.replaceState(null, "", location.href);
+
 if ($("[data-focus]")) ($("[aria-invalid]") ?? $("[data-focus] :is(select, input:not([type=hidden])[value=''])"))?.focus();
 if ($("nav [aria-current]")) $("nav").scrollLeft = $("nav [aria-current]").offsetLeft - $("nav").clientWidth / 4;
 if ($("[data-refresh]")) keepCurrent($("[data-refresh]"));
