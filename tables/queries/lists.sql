@@ -1,12 +1,14 @@
 -- The console's lists. Each gives up to $2 rows after the place $1, which is empty at the start, and each row has its own place.
 -- What is stored picks the candidates and their order. Only those on the page are then resolved, to be sure of them.
+-- So whoever can be dropped in great numbers is no candidate: one who has lapsed is neither in grace nor on Stripe's trial.
 
 -- name: list_grace
 SELECT ARRAY[ends::text, id] AS place, workspace_id, customer_id, effective_plan AS plan, subscription_id, grace_until
 FROM (
     SELECT * FROM (
         SELECT w.workspace_id, a.since + p.grace FROM trueup.workspaces AS w
-        JOIN trueup.arrears AS a USING (subscription_id) JOIN trueup.plans AS p ON p.name = w.plan WHERE w.reason = 'grace'
+        JOIN trueup.arrears AS a USING (subscription_id) JOIN trueup.plans AS p ON p.name = w.plan, trueup.last_sync(w)
+        WHERE w.reason = 'grace' AND at > (SELECT lapse_line FROM trueup.freshness)
     ) AS stored (id, ends)
     WHERE ends > now() AND ((ends, id) > (($1::text[])[1]::timestamptz, $1[2])) IS NOT FALSE ORDER BY ends, id OFFSET 0
 ) AS candidates, trueup.entitlement_details(id)
@@ -19,7 +21,8 @@ FROM (
         SELECT workspace_id, until, 'application' FROM trueup.grants WHERE is_trial AND until > now()
         UNION
         SELECT workspace_id, coalesce(trueup.time_of(dates -> subscription_id, 'trial_end'), 'infinity'), 'Stripe'
-        FROM trueup.workspaces WHERE status = 'trialing' AND plan IS NOT NULL
+        FROM trueup.workspaces AS w, trueup.last_sync(w)
+        WHERE status = 'trialing' AND plan IS NOT NULL AND at > (SELECT lapse_line FROM trueup.freshness)
     ) AS stored (id, ends, run_by)
     WHERE ((ends, id) > (($1::text[])[1]::timestamptz, $1[2])) IS NOT FALSE ORDER BY ends, id OFFSET 0
 ) AS candidates, trueup.entitlement_details(id)
@@ -27,26 +30,34 @@ WHERE CASE run_by WHEN 'Stripe' THEN reason = 'subscribed' ELSE reason = 'trial'
 ORDER BY ends, id LIMIT $2;
 
 -- name: list_lapsing
--- Payers with under two thirds of their freshness left, as in `trueup status`. While listings confirm the rest, these are
--- few, and are sorted. Otherwise they may be everybody, and come in the order of an index.
+-- Payers with under two thirds of their freshness left, as in `trueup status`, by their last sync. First come those who are
+-- behind the last listing, who are few. If that listing is old too, there follow all whom it confirmed, and then those synced
+-- since, each in the order of an index. The parts are in order already. An ORDER BY of the whole would resolve everybody.
+-- A LIMIT that the planner cannot see to be none has it plan for the first rows, where it would otherwise sort them all.
 WITH bounds AS MATERIALIZED (
-    SELECT now() - freshness / 3 AS line, now() + freshness * 2 / 3 AS soon FROM trueup.freshness
-    WHERE (extended_until > now() + freshness * 2 / 3) IS NOT TRUE
+    SELECT now() - freshness / 3 AS line, now() + freshness * 2 / 3 AS soon, trueup.listed_at() FROM trueup.freshness
+    WHERE freshness IS NOT NULL AND (extended_until > now() + freshness * 2 / 3) IS NOT TRUE
 )
 SELECT ARRAY[since::text, id] AS place, (r).workspace_id, (r).customer_id, (r).synced_plan AS plan, (r).synced_at, lapses_at
 FROM (
     (
-        SELECT * FROM trueup.payers_by_age('-infinity', (SELECT line FROM bounds WHERE line < trueup.listed_at()))
+        SELECT * FROM trueup.payers_by_age('-infinity', (SELECT least(line, listed_at - interval '1 microsecond') FROM bounds))
         WHERE ((synced_at, workspace_id) > (($1::text[])[1]::timestamptz, $1[2])) IS NOT FALSE ORDER BY 2, 1
     ) UNION ALL (
+        SELECT workspace_id, at FROM trueup.workspaces AS w, trueup.last_sync(w)
+        WHERE (SELECT listed_at <= line AND isfinite(listed_at) AND (listed_at >= $1[1]::timestamptz) IS NOT FALSE FROM bounds)
+            AND workspace_id > CASE WHEN $1[1]::timestamptz = trueup.listed_at() THEN $1[2] ELSE '' END
+            AND plan IS NOT NULL AND (at = (SELECT listed_at FROM bounds)) IS TRUE
+        ORDER BY 1 LIMIT (SELECT NULL::integer)
+    ) UNION ALL (
         SELECT workspace_id, synced_at FROM trueup.workspaces
-        WHERE plan IS NOT NULL AND synced_at <= (SELECT line FROM bounds WHERE line >= trueup.listed_at())
+        WHERE plan IS NOT NULL AND synced_at > (SELECT listed_at FROM bounds) AND synced_at <= (SELECT line FROM bounds)
             AND synced_at >= coalesce($1[1]::timestamptz, '-infinity')
             AND ((synced_at, workspace_id) > ($1[1]::timestamptz, $1[2])) IS NOT FALSE
-        ORDER BY 2, 1
+        ORDER BY 2, 1 LIMIT (SELECT NULL::integer)
     ) OFFSET 0
 ) AS candidates (id, since), trueup.standing_of(id, now())
-WHERE lapses_at <= (SELECT soon FROM bounds) ORDER BY since, id LIMIT $2;
+WHERE lapses_at <= (SELECT soon FROM bounds) LIMIT $2;
 
 -- name: list_stuck
 SELECT ARRAY[workspace_id] AS place, workspace_id, customer_id, error_kind, error, due_at AS next_try,
@@ -64,18 +75,30 @@ SELECT place, workspace_id, (usage).name, (usage).kind, (usage).used, (usage).in
 FROM trueup.over_limits_after($3::text::numeric, $1, $2);
 
 -- name: list_debt
+-- An overrun ends with its window, but stays in a counter that is not used again. As in trueup.counters_after, a window may
+-- outlast its stored end on a trial or a test clock, or if its series is unknown.
 SELECT ARRAY[workspace_id, quota] AS place, workspace_id, quota, debt, (trueup.entitlement(workspace_id)).effective_plan AS plan
 FROM (
-    SELECT * FROM (
-        SELECT workspace_id, quota FROM trueup.lots WHERE sign = -1
-        UNION SELECT workspace_id, quota FROM trueup.lot_changes WHERE taken_back > 0
-        UNION SELECT workspace_id, quota FROM trueup.counters WHERE overrun > 0
-        UNION SELECT workspace_id, quota FROM trueup.kept_windows WHERE overrun > 0 AND (resets_at > now() OR resets_at IS NULL)
-    ) AS stored
+    SELECT workspace_id, quota, bool_and(has_ended) AS has_ended FROM (
+        SELECT workspace_id, quota, false FROM trueup.lots WHERE sign = -1
+        UNION ALL SELECT workspace_id, quota, false FROM trueup.lot_changes WHERE taken_back > 0
+        UNION ALL SELECT workspace_id, quota, (resets_at <= now() AND series <> 'unknown') IS TRUE
+        FROM trueup.counters WHERE overrun > 0
+        UNION ALL SELECT workspace_id, quota, false FROM trueup.kept_windows
+        WHERE overrun > 0 AND (resets_at > now() OR resets_at IS NULL)
+    ) AS stored (workspace_id, quota, has_ended)
     WHERE quota IN (SELECT name FROM trueup.quotas) AND ((workspace_id, quota) > (($1::text[])[1], $1[2])) IS NOT FALSE
-    ORDER BY 1, 2 OFFSET 0
-) AS candidates, trueup.balance(workspace_id, quota)
-WHERE debt > 0 ORDER BY workspace_id, quota LIMIT $2;
+    GROUP BY 1, 2 ORDER BY 1, 2 OFFSET 0
+) AS c, trueup.balance(workspace_id, quota)
+WHERE debt > 0 AND (
+    NOT has_ended
+    OR (SELECT true FROM trueup.grants WHERE workspace_id = c.workspace_id AND is_trial AND until > now() LIMIT 1)
+    OR (
+        SELECT subscriptions @> '[{"status": "trialing"}]' OR dates @? '$.*.test_clock' FROM trueup.workspaces
+        WHERE workspace_id = c.workspace_id
+    )
+)
+ORDER BY workspace_id, quota LIMIT $2;
 
 -- name: list_payers
 SELECT ARRAY[customer_id, stripe_id] AS place, * FROM (

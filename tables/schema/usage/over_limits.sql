@@ -64,7 +64,8 @@ RETURNS TABLE (id text, quota text, total numeric) LANGUAGE sql STABLE AS $$
         THEN (SELECT max(used) FROM trueup.windows AS w WHERE (w.workspace_id, w.quota) = (c.workspace_id, c.quota))
         ELSE greatest(CASE WHEN c.resets_at <= trueup.clock() THEN 0 ELSE c.used END, (
             SELECT max(used) FROM trueup.kept_windows AS w
-            WHERE (w.workspace_id, w.quota) = (c.workspace_id, c.quota) AND resets_at > trueup.clock()
+            WHERE (w.workspace_id, w.quota) = (c.workspace_id, c.quota)
+                AND (w.quota, resets_at) > (c.quota, trueup.clock()) -- So written, it cannot read everybody's by their end.
         ))
     END
     FROM (
@@ -118,21 +119,23 @@ SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     step CONSTANT integer := 2000;
     source name := coalesce(after[1], '');
+    -- Under an argument's own collation, as that of a guard's name, our indexes would be of no use.
+    last text[] COLLATE "default" := after;
     g trueup.guard_counts := (SELECT c FROM trueup.guard_counts AS c WHERE guard = source);
     guards integer := (SELECT count(*) FROM trueup.guard_counts WHERE resource = g.resource);
-    ids text[];
-    names text[];
+    ids text[] COLLATE "default";
+    names text[] COLLATE "default";
     totals numeric[];
     n integer;
 BEGIN
     PERFORM trueup.refuse_argument('the share must be a number from 0 up', 'Give 0.8 for 80%.') WHERE (share >= 0) IS NOT TRUE;
     IF source = '' THEN
         SELECT array_agg(id), array_agg(quota), array_agg(total) INTO ids, names, totals
-        FROM trueup.counters_after(coalesce(after[2], ''), coalesce(after[3], ''), step);
+        FROM trueup.counters_after(coalesce(last[2], ''), coalesce(last[3], ''), step);
     ELSIF g.guard IS NOT NULL THEN
         -- A pool's total is at most so many times its greatest part.
         SELECT array_agg(id), array_agg(g.resource), array_agg(total * guards) INTO ids, names, totals
-        FROM trueup.guarded_after(g, after[2], step);
+        FROM trueup.guarded_after(g, last[2], step);
     END IF;
 
     FOR n IN SELECT trueup.in_doubt(share, ids, names, totals) LOOP
