@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import bulk, feed, machine, overage, purchases, quotas, reads, report, scale, upgrade, wave
+from benchmarks import bulk, console, feed, machine, overage, purchases, quotas, reads, report, scale, upgrade, wave
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -213,6 +213,15 @@ def metering(workspaces: int) -> None:
     with _bench_room(kafka=False, peers=[]) as (folder, _):
         figures = uvloop.run(overage.measure(folder, workspaces))
     click.echo(overage.section(figures, workspaces))
+
+
+@main.command("console")
+@click.option("--workspaces", type=click.IntRange(1000), default=console.WORKSPACES, show_default=True)
+def supporting(workspaces: int) -> None:
+    """Measure the support console's pages, on an ordinary day and on bad ones."""
+    with _bench_room(kafka=False, peers=[]) as (folder, _):
+        figures = uvloop.run(console.measure(folder, workspaces))
+    click.echo(console.section(figures, workspaces))
 
 
 @main.command("quotas")

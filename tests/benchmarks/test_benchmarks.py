@@ -111,6 +111,14 @@ def test_overage_is_timed_until_stripe_has_it():
 
 
 @pytest.mark.long
+def test_the_console_run_finds_on_each_list_what_was_filled_in():
+    pages, others = bench("console", "--workspaces=1000")
+    assert pages["List `trials`"]["Of"] == "40 of 40 rows, whole"
+    assert pages["Every payer about to lapse: `lapsing`"]["Of"] == "50 of 411 rows, full"
+    assert int(others["Most connections, with 30 roles at once"]["Result"]) > 1
+
+
+@pytest.mark.long
 async def test_the_feed_run_follows_single_changes_to_the_topic(tmp_path, kafka):
     figures = await feed.measure(tmp_path, kafka, 1000)
     assert 0 < figures.to_feed[0] < figures.to_topic[0] < figures.seconds
