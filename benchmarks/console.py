@@ -207,6 +207,7 @@ class _Run:
         async with self._console() as (_, [browser]):
             query = _OF_KINDS.format("'stuck', 'payer'")
             await self._first_page(browser, "Nearly every payer stuck: `stuck`", "stuck", query)
+            await self._overview(browser, "Nearly every payer stuck: overview")
 
     async def _workspaces(self, browsers: list[_Browser]) -> None:
         browser, [veteran] = browsers[0], await self._sql.fetch("SELECT * FROM veteran")
@@ -244,8 +245,11 @@ class _Run:
 
     async def _overview(self, browser: _Browser, name: str) -> None:
         paying = f"<span>Paid workspaces</span><b>{len(await self._ids(_PAYING)):,}</b>"
-        first, *later = [(await browser.load("/", paying)).ms for _ in range(1 + _REPEATS)]
-        self._note(f"{name}, first", [first])
+        began = time.perf_counter()
+        while paying not in (page := await browser.load("/", "<h1")).text:
+            check("Counting the workspaces" in page.text, "The overview has a wrong count of payers")
+        self._note(f"{name}, first", [(time.perf_counter() - began) * 1000])
+        later = [(await browser.load("/", paying)).ms for _ in range(_REPEATS)]
         self._note(f"{name}, repeated", later)
 
     async def _crowd(self, browsers: list[_Browser]) -> None:

@@ -71,6 +71,8 @@ ORDER BY workspace_id;
 -- name: list_limits
 -- It may end with a row that has only a place, and then with fewer than $2 although there are more.
 SELECT place, workspace_id, (usage).name, (usage).kind, (usage).used, (usage).included, (usage).resets_at,
+       -- With credits and overage, so it tells who is being refused. NULL is unlimited.
+       CASE WHEN (usage).stop_at IS NOT NULL THEN greatest((usage).stop_at - (usage).used, 0) END AS remaining,
        CASE WHEN workspace_id IS NOT NULL THEN (trueup.entitlement(workspace_id)).effective_plan END AS plan
 FROM trueup.over_limits_after($3::text::numeric, $1, $2);
 

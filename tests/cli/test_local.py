@@ -89,7 +89,7 @@ async def test_dev_syncs_and_keeps_its_data_and_infra_only_starts_just_the_serve
         (link,) = await until(lambda: re.findall(r"Console +(http://127\S+)", child.output()))
         async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
             assert (await browser.get(link[:-1])).status == 403
-            assert "Sync lag" in await (await browser.get(link)).text()
+            assert "Sign out" in await (await browser.get(link)).text()
         sql = await link_and_subscribe(env, "price_team_monthly")
         await until(lambda: sql.fetchval("SELECT effective_plan = 'team' FROM trueup.entitlements"))
         await sql.close()

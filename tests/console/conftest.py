@@ -1,10 +1,12 @@
 import pytest
 
 from tests.console.support import CATALOGUE, PROJECTS, Desk
+from trueup.console import kept
 
 
 @pytest.fixture
-async def closed_desk(stack):
+async def closed_desk(stack, monkeypatch):
+    monkeypatch.setattr(kept, "_WAIT_SECONDS", 60)  # However slow the machine is.
     await stack.apply(CATALOGUE)
     await stack.sql.execute(PROJECTS)
     desk = Desk(stack)

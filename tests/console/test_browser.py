@@ -94,7 +94,7 @@ async def test_the_three_tickets(desk, page, monkeypatch):
     await expect(page.get_by_text("That is all.")).to_be_visible()
     async with page.expect_download() as download:
         await page.get_by_role("link", name="Download CSV").click()
-    assert '"never-linked","free","projects",3,3' in (await (await download.value).path()).read_text()
+    assert '"never-linked","free","projects",3,3,0' in (await (await download.value).path()).read_text()
 
 
 async def test_the_overview_keeps_itself_current_and_says_when_it_cannot(desk, page):

@@ -5,6 +5,7 @@ import pytest
 from tests.console import scene
 from tests.console.support import CATALOGUE
 from tests.harness import until
+from trueup.console import kept
 from trueup.local.ports import HOST, free_port
 
 
@@ -198,3 +199,20 @@ async def test_the_overview_gives_verdicts_with_their_fixes_and_charts_the_lag(d
     assert "No worker is alive. Start trueup worker or trueup run ." in page.words(".verdicts .bad")
     assert ("Paid workspaces that have lapsed: 1. See the list" in page.words()) == (freshness != "never")
     assert page.html.select_one(".chart")["aria-label"].endswith("0 to 6 h: 1. 48 h to 54 h: 1. over 72 h: 1.")
+
+
+async def test_a_slow_overview_keeps_nobody_waiting_and_an_overdue_one_is_not_shown(desk, ana, monkeypatch):
+    monkeypatch.setattr(kept, "_WAIT_SECONDS", 0)
+    holder = await desk.stack.connect()
+    async with holder.transaction():
+        await holder.execute("LOCK trueup.workers")
+        desk.console.status.expire()
+        assert "Sync lag" in (await ana.get("/")).words()
+        monkeypatch.setattr(kept, "_OVERDUE_SECONDS", 0)
+        assert "Counting the workspaces" in (await ana.get("/")).words()
+    monkeypatch.undo()
+
+    async def is_back():
+        return "Sync lag" in (await ana.get("/")).words()
+
+    await until(is_back)

@@ -161,7 +161,7 @@ async def stuck(db: Database, as_json: bool) -> int:
 @with_database
 async def over_limits(db: Database, share: float, as_json: bool) -> None:
     """List who has used all of a limit or a quota, or a share of it."""
-    columns = ("workspace_id", "plan", "name", "kind", "used", "included", "resets_at")
+    columns = ("workspace_id", "plan", "name", "kind", "used", "included", "remaining", "resets_at")
     steps = lists.steps(db, Listing.LIMITS, [], _STEP, Decimal(str(share)))
     found = [{column: row[column] for column in columns} async for rows, _ in steps for row in rows]
     if as_json:

@@ -192,7 +192,7 @@ async def _do(visit: Visit, proposal: Proposal) -> bool:
         await act.do(db)
     proposal.is_done = True
     log.info("done by hand", act=act.title, workspace=act.workspace, role=visit.session.role)
-    visit.console.kept.expire("status")
+    visit.console.status.expire()
     # The page that follows should show the result, which takes a moment.
     with contextlib.suppress(TrueupError):
         deadline = asyncio.get_running_loop().time() + _SYNC_SECONDS

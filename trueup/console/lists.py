@@ -60,13 +60,14 @@ KINDS = {
     ),
     Listing.LIMITS: Kind(
         "Over or near a limit",
-        "What each has used of a limit, or of a quota's included amount. Workspaces that never paid count too.",
+        "What each has used of a limit, or of a quota's included amount. What is left counts credits and overage too.",
         {
             "workspace_id": "Workspace",
             "plan": "Plan",
             "name": "Of",
             "used": "Used",
             "included": "Included",
+            "remaining": "Left in all",
             "resets_at": "Resets",
         },
     ),

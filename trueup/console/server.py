@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from runtime.settings import Settings
 from tables.visitors import Connections
 from trueup import listener
 from trueup.console import acting, finding, gate, lists, overview, signing_in, workspace
+from trueup.console.rendering import templates
 from trueup.console.visit import CONSOLE, Console
 from trueup.diagnosis import live
 from trueup.service import stop_on_signals
@@ -68,6 +70,8 @@ async def running_console(settings: Settings, key: str | None = None) -> AsyncIt
         stack.push_async_callback(connections.close)
         stripe = await stack.enter_async_context(live.connect(settings)) if settings.api_key else None
         console = Console(settings, connections, stripe, key)
+        stack.callback(console.survey.close)
+        stack.callback(console.status.close)
         port = (settings.host, settings.console_port, "TRUEUP_CONSOLE_PORT, or --port", listener.CONSOLE)
         await stack.enter_async_context(listener.listen(_application(console), *port))
         stack.callback(asyncio.create_task(_tidy(console)).cancel)
@@ -78,5 +82,9 @@ async def serve_console(settings: Settings) -> None:
     """Until SIGTERM or SIGINT."""
     stop = stop_on_signals()
     async with running_console(settings):
+        # Or the first page would wait for its templates, and a later one for the collector's look at all imports.
+        for name in templates.list_templates():
+            templates.get_template(name)
+        gc.freeze()
         log.info("ready", console=settings.console_url or f"http://{settings.host}:{settings.console_port}")
         await stop.wait()

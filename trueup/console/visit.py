@@ -9,10 +9,12 @@ from aiohttp import web
 from billing.ids import is_name
 from runtime.errors import TrueupError
 from runtime.settings import Settings
+from tables.reports import Status, Survey
 from tables.visitors import Connections, Visitor
 from trueup.console import rendering
 from trueup.console.kept import Kept
 from trueup.console.sessions import Attempts, Session, Sessions
+from trueup.diagnosis.lag import Lag
 from trueup.diagnosis.live import Stripe
 
 NO_KEY = "The console has no Stripe key, so it cannot ask Stripe. Ask whoever runs trueup to give it STRIPE_API_KEY."
@@ -26,7 +28,9 @@ class Console:
     key: str | None = field(repr=False)  # Of the link that signs in as the role in DATABASE_URL. Only `dev` has one.
     sessions: Sessions = field(default_factory=Sessions)
     attempts: Attempts = field(default_factory=Attempts)
-    kept: Kept = field(default_factory=Kept)
+    # With these, watching the overview takes a hundredth and a twentieth of one connection's time.
+    survey: Kept[Survey] = field(default_factory=lambda: Kept(100))
+    status: Kept[tuple[Status, Lag]] = field(default_factory=lambda: Kept(20))
 
 
 CONSOLE = web.AppKey("console", Console)

@@ -38,9 +38,10 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.backlog_figures(rate float8) RETURNS jsonb LANGUAGE sql STABLE AS $$
     WITH work AS (
         SELECT priority, count(*), min(since) AS since, count(*) FILTER (WHERE coverable) AS coverable FROM (
-            SELECT priority, queued_at, coverable FROM trueup.queue
-            WHERE workspace_id NOT IN (SELECT workspace_id FROM trueup.workspaces WHERE failures >= trueup.stuck_after())
-                AND workspace_id NOT IN (SELECT workspace_id FROM trueup.inbox WHERE urgent)
+            -- NOT IN would compare each with each, once its list no longer fits in memory.
+            SELECT priority, queued_at, coverable FROM trueup.queue AS q
+            WHERE NOT EXISTS (SELECT FROM trueup.workspaces WHERE workspace_id = q.workspace_id AND failures >= trueup.stuck_after())
+                AND NOT EXISTS (SELECT FROM trueup.inbox WHERE workspace_id = q.workspace_id AND urgent)
             UNION ALL
             SELECT min(CASE WHEN urgent THEN {{URGENT}} WHEN event_id IS NOT NULL THEN {{EVENT}} ELSE {{PAID}} END),
                    least(min(at), min(q.queued_at) FILTER (WHERE trueup.is_urgent(q.priority))), false
