@@ -13,11 +13,13 @@ import asyncpg
 import pytest
 
 from tables.database import SQL, statement
+from tests.console.support import Desk
 from tests.docs.markdown import ROOT
 from tests.harness import reaches
 from tests.usage.support import CATALOGUE, ISOLATIONS, LAST_UNIT, consume, every_shape, used
 from trueup.local.ports import free_port, is_free
 from trueup.local.process import Child
+from trueup.local.stack import install_example
 
 
 @pytest.fixture
@@ -126,3 +128,17 @@ async def test_no_query_makes_the_driver_look_up_a_type(stack):
         prepared = await connection.prepare(sql)
         for each in (*prepared.get_parameters(), *(column.type for column in prepared.get_attributes())):
             assert each.name == "text[]" or (each.kind, each.schema) == ("scalar", "pg_catalog"), name
+
+
+async def test_signing_in_to_the_console_and_acting(pooled):
+    await install_example({"DATABASE_URL": pooled.url})
+    desk = await Desk(pooled).open()
+    try:
+        for role in ("trueup", "nobody"):
+            assert (await (await desk.visitor(role)).sign_in("wrong")).status == 401
+        person = await desk.visitor("trueup")
+        await person.sign_in(urlsplit(pooled.url).password)
+        await person.act("w", "Grant")
+    finally:
+        await desk.close()
+    assert await pooled.plan("w") == ("team", "granted")
