@@ -18,9 +18,14 @@ def mode_name(livemode: bool) -> str:
     return "live" if livemode else "test"
 
 
+async def mode(db: Session) -> bool | None:
+    """Whether the database belongs to live mode. None until a process has started with a key."""
+    return await db.optional(bool, "mode")
+
+
 async def require_mode(db: Session, livemode: bool, *, remember: bool) -> None:
     """Refuse a key of the other mode. With `remember`, the first key decides which that is."""
-    found = await (db.value(bool, "trueup.settle_mode", livemode) if remember else db.optional(bool, "mode"))
+    found = await (db.value(bool, "trueup.settle_mode", livemode) if remember else mode(db))
     if found not in (None, livemode):
         key, stored = mode_name(livemode), mode_name(not livemode)
         raise TrueupError(

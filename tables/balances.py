@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from uuid import uuid4
 
 from tables.database import Session
 
@@ -95,6 +96,16 @@ class Window:
     overage: int
     reported: int
     closed: bool
+
+
+def most_telling_first(lots: list[Lot]) -> list[Lot]:
+    """Debt comes first, then credits, then the newest."""
+    return sorted(lots, key=lambda lot: (bool(lot.debt), bool(lot.remaining), lot.at), reverse=True)
+
+
+def new_key() -> str:
+    """For credits that a person adds."""
+    return f"by-hand-{uuid4().hex[:12]}"
 
 
 async def windows(db: Session, workspace_id: str) -> list[Window]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from billing.catalogue import Quota
 from billing.subscriptions import Stored
-from tables import balances, overage
+from tables import balances, overage, reports
 from tables.balances import Account, Hold, Lot, Member, Revocation
 from tables.database import Session
 from tables.operators import Identity
-from tables.reports import DoublePayer, EntitlementDetails, Overview
+from tables.reports import DoublePayer, EntitlementDetails
 
 _RECENT = 10
 
@@ -203,6 +203,10 @@ async def standing_at(db: Session, workspace_id: str, moment: datetime) -> Stand
     return await db.row(Standing, "standing_at", workspace_id, moment)
 
 
+async def details(db: Session, workspace_id: str) -> Details:
+    return await db.row(Details, "workspace_details", workspace_id)
+
+
 async def grants(db: Session, workspace_id: str | None) -> list[Grant]:
     return await db.rows(Grant, "grants", workspace_id)
 
@@ -220,7 +224,7 @@ async def news(db: Session, workspace_id: str, count: int) -> list[News]:
 
 
 async def explain(db: Session, who: Identity) -> Explanation:
-    overview, workspace = await db.row(Overview, "overview"), who.workspace_id
+    overview, workspace = await reports.overview(db), who.workspace_id
     standing = await standing_at(db, workspace, overview.now) if workspace else None
     later = standing and standing.changes_at
     return Explanation(
@@ -228,8 +232,8 @@ async def explain(db: Session, who: Identity) -> Explanation:
         workspace_id=workspace,
         customer_id=who.customer_id,
         entitlement=standing,
-        details=await db.row(Details, "workspace_details", workspace) if workspace else None,
-        next=await db.row(Standing, "standing_at", workspace, later) if later else None,
+        details=await details(db, workspace) if workspace else None,
+        next=await standing_at(db, workspace, later) if workspace and later else None,
         grants=await grants(db, workspace),
         adjustments=await db.rows(Adjustment, "adjustments", workspace),
         usage=await db.rows(Usage, "trueup.usage", workspace) if workspace else [],

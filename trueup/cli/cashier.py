@@ -1,7 +1,6 @@
 """Adding credits, taking them back, and listing them."""
 
 from dataclasses import asdict
-from uuid import uuid4
 
 import click
 
@@ -17,8 +16,8 @@ _AMOUNTS = ("amount", "spent", "taken_back", "expired", "remaining", "debt")
 
 
 def print_lots(lots: list[Lot]) -> None:
-    """Debt comes first, then credits, then the newest. A last row for each quota sums those that are not shown."""
-    lots = sorted(lots, key=lambda lot: (bool(lot.debt), bool(lot.remaining), lot.at), reverse=True)
+    """A last row for each quota sums those that are not shown."""
+    lots = balances.most_telling_first(lots)
     rows: list[tuple[object, ...]] = [
         (lot.quota, lot.key or lot.source, *_sums([lot]), lot.expires_at, lot.at, lot.actor, lot.reason)
         for lot in lots[:SHOWN]
@@ -82,7 +81,7 @@ async def add_credits(
 ) -> None:
     """Give a workspace AMOUNT credits for QUOTA. ID is a workspace's, a customer's or a subscription's."""
     workspace, (end, words) = await recipient_of(db, any_id, yes), await end_of(db, expires)
-    key = key or f"by-hand-{uuid4().hex[:12]}"
+    key = key or balances.new_key()
     receipt = await balances.add(db, workspace, quota, amount, key, reason, end, payment)
     done = f"{workspace} was given {amount:,} {quota} {words}, under the key {key}."
     done += " They count once Stripe confirms the payment." if payment else ""

@@ -16,7 +16,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from runtime.errors import ERROR_ADVICE, TrueupError
-from tables import operators, plans, reports
+from tables import operators, plans
 from tables.errors import BlockedError, DatabaseUnavailableError, LoginRefusedError
 from tables.visitors import NotAdmittedError
 from trueup.console.acts import ACTS, Act, ExtendTrial, Link, Sync
@@ -119,7 +119,7 @@ def _proposal(visit: Visit) -> Proposal:
 
 
 async def show(visit: Visit) -> web.Response:
-    return visit.page("preview.html", proposal=_proposal(visit), livemode=(await reports.overview(visit.db)).livemode)
+    return visit.page("preview.html", proposal=_proposal(visit))
 
 
 async def _propose(visit: Visit, act: Act, form: str, typed: dict[str, str]) -> Proposal:
@@ -127,11 +127,11 @@ async def _propose(visit: Visit, act: Act, form: str, typed: dict[str, str]) -> 
         concerned = await act.concerns(db)
         mark, known_as = await operators.take_turn(db, concerned), await operators.identify(db, act.workspace)
         before = [await effects.look(db, workspace) for workspace in concerned]
-        customer = (await operators.link_of(db, workspace_id=act.workspace)).customer_id
         await act.do(db)
-        found = [Effect(was, await effects.look(db, was.workspace_id)) for was in before]
+        found = [Effect(look, await effects.look(db, look.standing.workspace_id)) for look in before]
         await db.roll_back()
     proposal = Proposal(act, form, typed, mark, found)
+    was, then = found[0].before.standing, found[0].after.standing
     if known_as.workspace_id != act.workspace:
         if known_as.customer_id:
             raise TrueupError(f"{act.workspace} is an id of Stripe's. Give the workspace's own.")
@@ -139,15 +139,15 @@ async def _propose(visit: Visit, act: Act, form: str, typed: dict[str, str]) -> 
         proposal.warnings.append(f"{kind} never heard of a workspace {act.workspace}. Check the id: this creates it.")
     if act.gives and (in_vain := found[0].in_vain):
         proposal.warnings.append(in_vain)
-    if isinstance(act, ExtendTrial) and before[0].on_stripes_trial:
+    if isinstance(act, ExtendTrial) and was.price_id and was.status == "trialing":
         proposal.warnings.append("Stripe runs a trial too. This does not move that one, or its first invoice.")
-    if isinstance(act, Link) and customer not in (None, act.customer) and before[0].pays:
+    if isinstance(act, Link) and was.price_id and was.customer_id != act.customer:
         proposal.warnings.append(
-            f"Its present customer, {customer}, pays for {before[0].synced_plan}. Stripe goes on billing them. Until "
-            f"the new one has been synced, which takes a running worker a second, it is on {found[0].after.plan}."
+            f"Its present customer, {was.customer_id}, pays for {was.synced_plan}. Stripe goes on billing them. Until "
+            f"the new one has been synced, which takes a running worker a second, it is on {then.effective_plan}."
         )
     if proposal.syncs:
-        await _ask_stripe(visit, proposal, act.customer if isinstance(act, Link) else str(customer))
+        await _ask_stripe(visit, proposal, str(then.customer_id))
     return proposal
 
 

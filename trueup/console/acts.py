@@ -5,7 +5,6 @@ import re
 from abc import abstractmethod
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, ClassVar
-from uuid import uuid4
 
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PrivateAttr
@@ -226,7 +225,7 @@ class AddCredits(Act, frozen=True):
     quota: Name
     amount: Annotated[int, Field(ge=1, le=MOST)]
     until: End | None = None
-    _key: str = PrivateAttr(default_factory=lambda: f"by-hand-{uuid4().hex[:12]}")
+    _key: str = PrivateAttr(default_factory=balances.new_key)
 
     def __str__(self) -> str:
         return f"Give it {self.amount:,} credits for {self.quota}, {_until(self.until)}."

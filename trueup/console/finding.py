@@ -6,7 +6,7 @@ from billing.customers import MOST_FOUND, Matches, is_stripes
 from billing.ids import is_name
 from billing.reader import ReadError
 from runtime.errors import ERROR_ADVICE
-from tables import operators, reports
+from tables import operators
 from tables.operators import Identity
 from trueup.console.rendering import url
 from trueup.console.visit import NO_KEY, BadRequestError, Visit, see_other
@@ -54,5 +54,4 @@ async def customers(visit: Visit) -> web.Response:
         "customers.html",
         customers=await finder.describe(visit.db, visit.console.stripe, ids),
         caveats=caveats + [NO_KEY] * (not visit.console.stripe),
-        livemode=(await reports.overview(visit.db)).livemode,
     )

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from runtime.errors import TrueupError
-from tables import installation, visitors
+from tables import account, installation, visitors
 from tables.errors import DatabaseUnavailableError, LoginRefusedError
 from tables.visitors import NotAdmittedError, Visitor
 from trueup.console import acts, rendering, sessions
@@ -98,8 +98,8 @@ async def read_form(request: web.Request) -> dict[str, str]:
         raise BadRequestError("The form could not be read. Go back, and send it again.") from None
 
 
-async def admit(db: Visitor) -> visitors.Rights:
-    """Asked on each request, so that taking a profile away has its effect at once."""
+async def admit(db: Visitor) -> tuple[visitors.Rights, bool | None]:
+    """With Stripe's mode. Asked on each request, so that taking a profile away has its effect at once."""
     async with db.transaction() as transaction:
         rights = await visitors.rights(transaction, [_TO_LOOK, *acts.FUNCTIONS])
         if _TO_LOOK not in rights.functions:
@@ -108,7 +108,7 @@ async def admit(db: Visitor) -> visitors.Rights:
                 "to look, or for `operator`, to act as well. If it has one, `trueup migrate` has yet to be run."
             )
         await installation.require_current(transaction)
-    return rights
+        return rights, await account.mode(transaction)
 
 
 async def _by_proxy(console: Console, request: web.Request, header: str) -> Session:
@@ -142,7 +142,8 @@ def for_staff(page: Page) -> Handler:
             session.used = sessions.clock()
         visit = None
         try:
-            visit = Visit(console, request, session, (await admit(session.db)).functions, form)
+            rights, livemode = await admit(session.db)
+            visit = Visit(console, request, session, rights.functions, livemode, form)
             return await page(visit)
         except TrueupError as error:
             if isinstance(error, LoginRefusedError) and not header:

@@ -12,7 +12,7 @@ from decimal import Decimal
 from aiohttp import web
 
 from runtime.errors import ERROR_ADVICE
-from tables import lists, reports
+from tables import lists
 from tables.errors import BadValueError
 from tables.lists import Listing, Place, Row
 from trueup.console.rendering import templates
@@ -126,7 +126,6 @@ async def show(visit: Visit) -> web.Response:
         percent=percent if listing is Listing.LIMITS else None,
         shares=_SHARES,
         error_advice=ERROR_ADVICE,
-        livemode=(await reports.overview(visit.db)).livemode,
     )
 
 

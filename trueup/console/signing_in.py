@@ -67,7 +67,8 @@ def _address(request: web.Request) -> str:
 
 
 async def _let_in(request: web.Request, db: Visitor) -> web.Response:
-    session = request.app[CONSOLE].sessions.begin((await gate.admit(db)).role, db)
+    rights, _ = await gate.admit(db)
+    session = request.app[CONSOLE].sessions.begin(rights.role, db)
     log.info("signed in", role=session.role, address=_address(request))
     wanted = request.query.get("next", "/")
     response = see_other(wanted if _is_own_page(wanted) else "/")

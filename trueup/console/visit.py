@@ -46,6 +46,7 @@ class Visit:
     request: web.Request
     session: Session
     functions: list[str]  # That the role may call.
+    livemode: bool | None
     form: dict[str, str]
 
     @property
@@ -58,7 +59,7 @@ class Visit:
         return value
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> web.Response:
-        return rendering.page(template, status, visit=self, **values)
+        return rendering.page(template, status, visit=self, livemode=self.livemode, **values)
 
 
 Page = Callable[[Visit], Awaitable[web.StreamResponse]]

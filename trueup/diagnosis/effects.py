@@ -4,23 +4,16 @@ from dataclasses import dataclass
 
 from tables import balances, explanation, installation
 from tables.database import Session
+from tables.explanation import Standing
 from trueup.diagnosis import reasons
 from trueup.diagnosis.times import stamp
 
 
 @dataclass(frozen=True)
 class Look:
-    workspace_id: str
-    plan: str
-    reason: str
-    synced_plan: str
-    pays: bool
+    standing: Standing
     facts: dict[str, str]  # Of what it has. A change of reason alone gives it nothing, so that is not among them.
     trials: dict[str, str]  # Their ends, also of those that give it nothing now.
-    on_stripes_trial: bool
-
-    def __str__(self) -> str:
-        return f"{self.plan} ({self.reason})"
 
 
 @dataclass(frozen=True)
@@ -45,9 +38,10 @@ class Effect:
         """What to say if it has changed nothing."""
         if self.before.facts != self.after.facts:
             return None
-        if self.after.reason == "override":
-            return f"This adds nothing while an override holds it on {self.after.plan}."
-        return f"This adds nothing now: it has the same as before, on {self.after}."
+        s = self.after.standing
+        if s.reason == "override":
+            return f"This adds nothing while an override holds it on {s.effective_plan}."
+        return f"This adds nothing now: it has the same as before, on {s.effective_plan} ({s.reason})."
 
 
 async def look(db: Session, workspace_id: str) -> Look:
@@ -63,7 +57,4 @@ async def look(db: Session, workspace_id: str) -> Look:
         facts |= {f"{a.name}: credits": f"{a.credits:,}", f"{a.name}: debt": f"{a.debt:,}"}
     grants = await explanation.grants(db, workspace_id)
     trials = {f"Trial of {g.plan} ends": stamp(g.until) for g in grants if g.is_trial and g.until}
-    pays = s.price_id is not None
-    return Look(
-        workspace_id, s.effective_plan, s.reason, s.synced_plan, pays, facts, trials, pays and s.status == "trialing"
-    )
+    return Look(s, facts, trials)

@@ -6,8 +6,9 @@ from billing.subscriptions import Stored
 from runtime.errors import TrueupError
 from tables import explanation, plans
 from tables.database import Session
-from tables.explanation import Explanation
+from tables.explanation import Details, Explanation
 from tables.operators import Identity
+from tables.reports import Entitlement
 from trueup.diagnosis import overage, reasons, search
 from trueup.diagnosis.live import Read, Stripe, Unread
 from trueup.diagnosis.reply import reply
@@ -57,10 +58,7 @@ async def examine(db: Session, who: Identity, at_stripe: Read | Unread | None = 
     values = reasons.values(report, await plans.required(db)) if report.entitlement else []
     e, details = report.entitlement, report.details
     if isinstance(at_stripe, Read) and e and details:
-        agrees = at_stripe.subscriptions == list(map(_as_stripe_has_it, details.subscriptions or ()))
-        agrees &= details.subscriptions is not None
-        same_plan = agrees or at_stripe.plan == e.synced_plan
-        at_stripe = Compared(**vars(at_stripe), agrees=agrees and not at_stripe.unstored, same_plan=same_plan)
+        at_stripe = compared(at_stripe, e, details)
     return Diagnosis(
         **vars(report),
         why=reasons.why(report),
@@ -69,6 +67,13 @@ async def examine(db: Session, who: Identity, at_stripe: Read | Unread | None = 
         next_change=reasons.next_change(report),
         live=at_stripe,
     )
+
+
+def compared(said: Read, stored: Entitlement, details: Details) -> Compared:
+    agrees = said.subscriptions == list(map(_as_stripe_has_it, details.subscriptions or ()))
+    agrees &= details.subscriptions is not None
+    same_plan = agrees or said.plan == stored.synced_plan
+    return Compared(**vars(said), agrees=agrees and not said.unstored, same_plan=same_plan)
 
 
 def _as_stripe_has_it(stored: Stored) -> Stored:
