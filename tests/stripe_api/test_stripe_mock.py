@@ -4,8 +4,11 @@ import inspect
 import re
 from dataclasses import replace
 
+import pytest
+
+from billing import customers
 from billing.expected import Expected
-from billing.reader import StripeReader
+from billing.reader import ReadError, StripeReader
 from runtime.settings import Settings
 from streams.events import NEEDED_TYPES
 from tests.overage.support import METER, Seller
@@ -104,3 +107,15 @@ async def test_it_accepts_every_request_about_a_meter(stack, stripe_mock):
     summaries = f"/v1/billing/meters/{stack.account.meters.active(METER).id}/event_summaries"
     assert {r.path for r in requests} == {"/v1/billing/meters", "/v1/billing/meter_events", summaries, "/v1/prices"}
     assert await stripe_mock.refusals(requests) == []
+
+
+async def test_it_accepts_every_request_that_finds_a_customer(stack, stripe_mock):
+    customer = stack.account.create_customer()
+    async with StripeReader(Settings(**stack.settings)) as reader:
+        await customers.with_email(reader, "pat@example.com", pay)
+        await customers.latest_sales(reader, customer, pay)
+        for kind in ("cus", *customers._ENDPOINTS):
+            with pytest.raises(ReadError, match="resource_missing"):
+                await customers.owner_of(reader, f"{kind}_none")
+    assert "/v1/customers/search" in {request.path for request in stack.stripe.requests}
+    assert await stripe_mock.refusals(stack.stripe.requests) == []
