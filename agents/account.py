@@ -31,7 +31,8 @@ class Account:
         jobs.add("lookups", self.sales.look_up)
         jobs.add("background_lookups", self.sales.look_up_in_background)
         jobs.add("probe", self.budget.probe_outage)
-        jobs.add_timer("scan", settings.scan_seconds, AccountScan(db, reader, self.budget).run)
+        for timer in ("scan", "renewals"):
+            jobs.add_timer(timer, settings.scan_seconds, AccountScan(db, reader, self.budget).run)
         jobs.add_timer("catch_up", settings.events_seconds, catch_up.poll)
         period = settings.sales_scan_seconds
         jobs.add_timer("sales_scan", period, SalesScan(db, reader, self.budget, period).run)

@@ -1,4 +1,4 @@
-"""The account scan: one read serves a hundred workspaces. Postgres keeps its pages and does the comparing."""
+"""A scan of the account, or of its renewals: one read serves a hundred workspaces. Postgres keeps its pages and does the comparing."""
 
 import asyncio
 import time
@@ -31,6 +31,8 @@ class AccountScan:
         self._reader = reader
         self._budget = budget
         self._open_ranges = 0
+        # Pages are saved one at a time. Waiting for that in Postgres would take the connections that urgent work needs.
+        self._saving = asyncio.Lock()
         self._priority, self._priority_until = Priority.PAID, 0.0
 
     async def run(self, run: Run) -> State:
@@ -42,7 +44,8 @@ class AccountScan:
                 await scan.discard(self._db, run)
             raise
         totals = await scan.compare(self._db, run)
-        log.info("scan complete", **totals)
+        log.info("scan complete", timer=run.name, **totals)
+        metrics.plan_changes.labels("downgrade").inc(totals["downgrades"])
         for outcome in metrics.SCAN_OUTCOMES:
             metrics.scanned.labels(outcome).inc(totals[outcome])
         return totals
@@ -50,7 +53,7 @@ class AccountScan:
     async def _list_all(self, run: Run) -> None:
         ranges = await scan.open_ranges(self._db, run)
         self._open_ranges = len(ranges)
-        self._priority, self._priority_until = await scan.priority(self._db), time.monotonic() + _PRIORITY_SECONDS
+        self._priority, self._priority_until = await scan.priority(self._db, run), time.monotonic() + _PRIORITY_SECONDS
         failure: Exception | None = None
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -67,10 +70,9 @@ class AccountScan:
         while True:
             if time.monotonic() > self._priority_until:
                 self._priority_until = time.monotonic() + _PRIORITY_SECONDS
-                self._priority = await scan.priority(self._db)
-            page = await self._budget.read(
-                partial(self._reader.scan_page, part.since, part.before, part.cursor, self._budget.book), self._priority
-            )
+                self._priority = await scan.priority(self._db, run)
+            bounds = part.since, part.before, part.renewed_since, part.cursor
+            page = await self._budget.read(partial(self._reader.scan_page, *bounds, self._budget.book), self._priority)
             part.cursor = page.data[-1].id if page.has_more else None
             split_at = None
             if page.has_more and (times := [s.created for s in page.data if isinstance(s, Subscription)]):
@@ -84,7 +86,9 @@ class AccountScan:
                 part.since = split_at
                 self._open_ranges += 1
             living = [s for s in page.data if not isinstance(s, Subscription) or s.status not in ENDED]
-            for older in await scan.save_page(self._db, run, part, living, split_at):
+            async with self._saving:
+                split_off = await scan.save_page(self._db, run, part, living, split_at)
+            for older in split_off:
                 tasks.create_task(self._list(run, older, tasks))
             if not page.has_more:
                 self._open_ranges -= 1

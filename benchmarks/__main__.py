@@ -126,12 +126,26 @@ async def _print_loads(bench: Bench, loads: dict[str, Load], rounds: int, slow_r
     show_default=True,
     help="Once for each size.",
 )
+@click.option("--account", type=click.IntRange(0), default=0, help="Subscribers in all. By default, every one renews.")
+@click.option(
+    "--failing",
+    type=click.FloatRange(0, 0.9),
+    default=wave.FAILING,
+    show_default=True,
+    help="The share whose payment fails.",
+)
+@click.option("--thin", is_flag=True, help="Send every event as a thin one.")
 @click.option("--slow-pages", is_flag=True, help=f"A page of 100 takes {wave.SLOW_PAGE_SECONDS:g} s.")
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--kafka/--in-process", default=True, help="The worker's transport.")
-def in_a_wave(sizes: tuple[int, ...], slow_pages: bool, rounds: int, kafka: bool) -> None:
+def in_a_wave(
+    sizes: tuple[int, ...], account: int, failing: float, thin: bool, slow_pages: bool, rounds: int, kafka: bool
+) -> None:
     """Measure trueup alone in waves of renewals."""
-    waves = [wave.Wave("trueup", size) for size in sorted(set(sizes))]
+    waves = [
+        wave.Wave("trueup", size, others=max(account - size, 0), failing=failing, thin=thin)
+        for size in sorted(set(sizes))
+    ]
     if slow_pages:
         waves = [replace(each, page_seconds=wave.SLOW_PAGE_SECONDS) for each in waves]
     with _bench_room(kafka=kafka, peers=[]) as (folder, broker):

@@ -66,6 +66,11 @@ class Changes:
         record = account.subscriptions.get(subscription)
         return Change(record, record.terms, self.request(self._sandbox.webhooks.body(account.events[-1], thin)))
 
+    def specific(self, change: str) -> bytes:
+        """The thin event by which Stripe says what the account's last event has changed."""
+        event = replace(self._sandbox.account.events[-1], id=new_id("evt"), type=f"customer.subscription.{change}")
+        return self.request(self._sandbox.webhooks.body(event, thin=True))
+
     def request(self, body: bytes) -> bytes:
         head = (
             f"POST {self._url.path} HTTP/1.1\r\nHost: {self._url.netloc}\r\n"

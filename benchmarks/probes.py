@@ -14,7 +14,8 @@ from benchmarks.client import Client
 from benchmarks.system import System
 
 THIN = "Upgrade, as a thin event"
-KINDS = ("New subscription", "Upgrade", "Cancellation", "Request", "Link", THIN)
+PAID_FOR = ("New subscription", "Upgrade", "Cancellation")
+KINDS = (*PAID_FOR, "Request", "Link", THIN)
 
 _MOST = 600
 _A_SECOND = 4
@@ -24,9 +25,14 @@ _LOST_SECONDS = 60
 
 
 class Probes:
-    """They come at random times. A payer among them has just renewed, so its workspace is already in the backlog."""
+    """They come at random times. A payer among them has just renewed, so its workspace is already in the backlog.
 
-    def __init__(self, system: System, renewed: Sequence[str], chance: random.Random) -> None:
+    A thin upgrade is the plain update alone, unless the whole wave is `thin`. Then its specific event follows.
+    """
+
+    def __init__(self, system: System, renewed: Sequence[str], size: int, thin: bool, chance: random.Random) -> None:
+        self._rate = min(_A_SECOND, _RENEWALS_FOR_ONE_A_SECOND / size)
+        self._thin = thin
         self.waits: dict[str, list[float]] = {kind: [] for kind in KINDS}
         self.subscriptions: set[str] = set()
         self._system = system
@@ -65,9 +71,8 @@ class Probes:
         await self._exits.__aexit__(*error)  # type: ignore[arg-type]
 
     async def _arrive(self) -> None:
-        rate = min(_A_SECOND, _RENEWALS_FOR_ONE_A_SECOND / self._system.customers)
         for number in range(_MOST):
-            await asyncio.sleep(self._chance.expovariate(rate))
+            await asyncio.sleep(self._chance.expovariate(self._rate))
             if self._stopped.is_set():
                 return
             self._tasks.create_task(self._probe(KINDS[number % len(KINDS)], number))
@@ -86,14 +91,16 @@ class Probes:
                     subscription, status="canceled" if kind == "Cancellation" else None, quantity=2
                 )
         self.subscriptions.add(subscription)
-        change = self._changes.latest(subscription, thin=kind == THIN)
+        change = self._changes.latest(subscription, thin=self._thin or kind == THIN)
         self._waiting[change] = kind, time.perf_counter()
         if kind == "Link":
             await self._sql.execute("SELECT trueup.link_customer($1, $1)", customer)
         elif kind == "Request":
             await self._sql.execute("SELECT trueup.request_sync($1)", subscription.replace("sub_seed", "workspace"))
         else:
-            await self._client.post(change.request)
+            is_upgrade = self._thin and kind in ("Upgrade", THIN)
+            for webhook in (change.request, *[self._changes.specific("item_quantity_changed")] * is_upgrade):
+                await self._client.post(webhook)
 
     async def _watch(self) -> None:
         deadline = time.perf_counter()

@@ -6,6 +6,7 @@ import random
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import asyncpg
 
@@ -22,7 +23,7 @@ from trueup.local.kafka import Kafka
 _A_SECOND = 3
 _BUYERS = 1000
 _CREDITS = 500
-_TARGET_SECONDS = 1
+_TARGET_SECONDS = 0.5
 _LOST_SECONDS = 60
 _HAVE_CREDITS = "SELECT w FROM unnest($1::text[]) AS w, trueup.balance(w, 'tokens') WHERE available >= $2"
 
@@ -61,7 +62,7 @@ class _Selling(wave.Renewing):
 
 
 async def _buy_until(
-    done: asyncio.Future[None], system: _Selling, buyers: list[int], chance: random.Random
+    done: asyncio.Future[Any], system: _Selling, buyers: list[int], chance: random.Random
 ) -> list[float]:
     """Subscribers buy a pack at random times. Each is timed until another connection finds the credits available."""
     waiting: dict[str, float] = {}
@@ -86,7 +87,7 @@ async def measure(folder: Path, kafka: Kafka | None, renewals: int, seconds: flo
     chance = random.Random(seed)
     async with _Selling(folder / f"purchases-{seed}", renewals, kafka) as system:
         webhooks, buyers = system.sandbox.webhooks, chance.sample(range(renewals), min(_BUYERS, renewals))
-        wanted = wave.Renewals(system, renewals, 0, chance, system.paid_renewal())
+        wanted = wave.Renewals(system, wave.Wave("trueup", renewals), 0, chance, system.paid_renewal())
         webhooks.url, webhooks.types = system.webhook_url, ("checkout.session.completed", "payment_intent.succeeded")
         wave.begin(system, wave.Wave("trueup", renewals))
         into.quiet += await _buy_until(asyncio.ensure_future(asyncio.sleep(seconds)), system, buyers, chance)

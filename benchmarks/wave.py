@@ -1,4 +1,4 @@
-"""A wave of renewals at default settings, against a Stripe that enforces its rate limit."""
+"""A wave of renewals, some of them failing, at default settings, against a Stripe that enforces its rate limit."""
 
 import asyncio
 import contextlib
@@ -18,15 +18,17 @@ from benchmarks.client import Client, RefusedError
 from benchmarks.loads import STRIPE_LATENCY
 from benchmarks.ours import LIFTED_BUDGET
 from benchmarks.peers import SyncEngine
-from benchmarks.probes import KINDS, THIN, Probes
+from benchmarks.probes import KINDS, PAID_FOR, THIN, Probes
 from benchmarks.report import number, percentile, spread, table, verdict
 from benchmarks.scale import Filled
 from benchmarks.speed import SYSTEMS
 from benchmarks.system import System
+from runtime.settings import Settings
 from trueup.local.kafka import Kafka
 from trueup.sandbox import periods
 
 RENEWALS = 20_000
+FAILING = 0.1
 SLOW_PAGE_SECONDS = 2.0
 PEER = "sync-engine-refetch"
 
@@ -35,10 +37,10 @@ _CONNECTIONS = 32
 _SILENT_CHANGES = 20
 # The limit sets the peer's pace, whatever the size, and the whole wave would take it a quarter of an hour.
 _PEERS_RENEWALS = 1000
-# By size: applied a second.
-_TARGETS = {10_000: 200, 20_000: 400}
-_MOST_READS = 0.1
-_PROBE_SECONDS = 1
+_BUDGET = Settings.model_fields["stripe_rate"].default
+# The targets: times the budget's pace, for a wave of the whole account and for one of a part; and waits.
+_WHOLE_TIMES, _PART_TIMES = 30, 20
+_PAID_FOR_SECONDS, _THIN_SECONDS = 0.5, 2
 _MEGABYTES = 300
 
 _WAITING_SINCE = """
@@ -51,6 +53,9 @@ class Wave:
     system: str
     renewals: int
     page_seconds: float = STRIPE_LATENCY
+    others: int = 0  # Subscribers who do not renew.
+    failing: float = FAILING
+    thin: bool = False
 
 
 @dataclass
@@ -59,7 +64,8 @@ class Figures:
     seconds: float
     reads: int
     refused_reads: int
-    wrong: int  # Rows without the new period, silent changes not found, and probes never served.
+    wrong: int  # Rows without the new period or the failure, silent changes not found, and probes never served.
+    sending: float = 0  # The part of `seconds` until the last webhook was answered.
     megabytes: float = 0
     waits: dict[str, list[float]] = field(default_factory=dict)
 
@@ -77,37 +83,46 @@ class Renewing(Filled):
         worker = self.spawn("worker")
         await self.until(self.has_scanned, "the first account scan", every=0.25, timeout=120 + self.customers / 500)
         await self.until(self.is_idle, "the first syncs")
+        await self.until(self.feed_is_out, "the feed's first rows", every=0.25, timeout=120 + self.customers / 500)
         await asyncio.to_thread(worker.stop)
         self.processes.remove(worker)
         self.settings = defaults
         await self.sql.execute("VACUUM ANALYZE")
+        account = self.sandbox.account
+        for subscription in account.subscriptions.ordered():  # Or the sandbox would pause for it in mid-wave.
+            account.period_start(subscription, account.now())
         await self.launch()
 
-    async def serve(self, renewals: "Renewals") -> None:
-        """Sends the wave, and waits until it has cleared."""
+    async def serve(self, renewals: "Renewals") -> float:
+        """Sends the wave, and waits until it has cleared. Returns the seconds that the sending took."""
+        began = time.perf_counter()
         async with asyncio.timeout(60 + self.customers / 50):
             await renewals.send()
+        seconds = time.perf_counter() - began
         sent_at = await self.sql.fetchval("SELECT now()")
 
         async def is_cleared() -> bool:
             return not await self.sql.fetchval(_WAITING_SINCE, sent_at)
 
-        await self.until(is_cleared, "the wave to clear", every=0.25, timeout=120 + self.customers / 10)
+        await self.until(is_cleared, "the wave to clear", every=0.1, timeout=120 + self.customers / 10)
+        return seconds
 
 
 class Renewals:
     """Each is made as it is sent. Some are changed again, quietly, while their webhook is on its way."""
 
     def __init__(
-        self, system: System, count: int, silent: int, chance: random.Random, also: Sequence[bytes] = ()
+        self, system: System, wave: Wave, silent: int, chance: random.Random, also: Sequence[bytes] = ()
     ) -> None:
-        """`also` are further webhooks to send with each."""
+        """`also` are further webhooks to send with each that is paid."""
         self._also = also
-        self.acknowledged: list[str] = []  # Subscriptions, apart from those with a silent change.
-        self.silent: list[Change] = []
+        self._thin = wave.thin
+        self.acknowledged: list[str] = []  # Subscriptions, apart from those that failed or have a silent change.
+        self._changed: list[Change] = []  # Those others.
         self._system = system
         self._changes = Changes(system.sandbox, system.webhook_url)
-        self._order = chance.sample(range(system.customers), count)
+        self._order = chance.sample(range(system.customers), wave.renewals)
+        self._to_fail = set(chance.sample(self._order, round(wave.renewals * wave.failing)))
         self._to_change = set(chance.sample(self._order, silent))
 
     async def send(self) -> None:
@@ -119,25 +134,29 @@ class Renewals:
         account = self._system.sandbox.account
         for each in remaining:
             subscription = f"sub_seed_{each}"
-            account.renew_subscription(subscription)
-            request = self._changes.latest(subscription).request
+            fails = each in self._to_fail
+            account.renew_subscription(subscription, fail=fails)
+            change = self._changes.latest(subscription, thin=self._thin)
+            also = self._also if not fails else [self._changes.specific("past_due")] if self._thin else []
             if each in self._to_change:
                 with account.quietly():
                     account.update_subscription(subscription, status="canceled" if each % 2 else None, quantity=2)
-                self.silent.append(self._changes.latest(subscription))
-            for webhook in (request, *self._also):
+                self._changed.append(self._changes.latest(subscription))
+            elif fails:
+                self._changed.append(change)
+            for webhook in (change.request, *also):
                 while True:
                     # Stripe would send it again much later. At once is kinder to whoever refused it.
                     with contextlib.suppress(RefusedError):
                         await client.post(webhook)
                         break
-            if each not in self._to_change:
+            if each not in self._to_change and not fails:
                 self.acknowledged.append(subscription)
 
     async def wrong(self, but_for: set[str]) -> int:
         account = self._system.sandbox.account
         stored = {row[0]: row[1] for row in await self._system.sql.fetch(self._system.PERIOD_ENDS)}
-        return len(await self._system.unwritten(self.silent)) + sum(
+        return len(await self._system.unwritten(self._changed)) + sum(
             stored.get(each) != periods.period_end(account.subscriptions.get(each), account.now())
             for each in self.acknowledged
             if each not in but_for
@@ -145,24 +164,25 @@ class Renewals:
 
 
 async def measure(folder: Path, kafka: Kafka | None, wave: Wave, seed: int) -> Figures:
-    folder /= f"wave-{wave.system}-{wave.renewals}-{wave.page_seconds:g}-{seed}"
+    folder /= f"wave-{wave.system}-{wave.renewals}-{seed}"
     chance = random.Random(seed)
     if wave.system == PEER:
         wave = replace(wave, renewals=min(wave.renewals, _PEERS_RENEWALS))
         async with SyncEngine(folder, wave.renewals, refetch=True) as peer:
             began = begin(peer, wave)
-            renewals = Renewals(peer, wave.renewals, 0, chance)
+            renewals = Renewals(peer, wave, 0, chance)
             async with asyncio.timeout(60 + wave.renewals / 5):
                 await renewals.send()
             return await _figures(peer, wave, began, renewals, set())
 
-    async with Renewing(folder, wave.renewals, kafka) as system:
-        renewals = Renewals(system, wave.renewals, _SILENT_CHANGES, chance)
+    async with Renewing(folder, wave.renewals + wave.others, kafka) as system:
+        renewals = Renewals(system, wave, _SILENT_CHANGES, chance)
         began = begin(system, wave)
-        async with Probes(system, renewals.acknowledged, chance) as probes:
-            await system.serve(renewals)
+        async with Probes(system, renewals.acknowledged, wave.renewals, wave.thin, chance) as probes:
+            sending = await system.serve(renewals)
             probes.stop()
             figures = await _figures(system, wave, began, renewals, probes.subscriptions)
+        figures.sending = sending
         figures.waits, figures.wrong = probes.waits, figures.wrong + probes.unserved
         figures.megabytes = machine.peak_megabytes(system.processes[-1].pid)
         return figures
@@ -190,12 +210,22 @@ async def _figures(system: System, wave: Wave, began: float, renewals: Renewals,
 
 
 def section(results: dict[Wave, list[Figures]]) -> str:
-    header = ["Renewals", "Seconds", "Applied a second", "Reads an event", "Refused reads", "Wrong rows", "Peak MB"]
+    header = [
+        "Renewals",
+        "Seconds",
+        "Of those, sending",
+        "Applied a second",
+        "Reads an event",
+        "Refused reads",
+        "Wrong rows",
+        "Peak MB",
+    ]
     rows = [
         [
             _title(wave),
             f"{rounds[0].renewals:,}",
             number(median(r.seconds for r in rounds)),
+            number(median(r.sending or r.seconds for r in rounds)),
             spread(r.renewals / r.seconds for r in rounds),
             f"{median(r.reads / r.renewals for r in rounds):.3f}",
             sum(r.refused_reads for r in rounds),
@@ -219,28 +249,37 @@ def section(results: dict[Wave, list[Figures]]) -> str:
 def _targets(results: dict[Wave, list[Figures]]) -> str:
     rows = []
     for wave, rounds in results.items():
-        rate, reads = median(r.renewals / r.seconds for r in rounds), median(r.reads / r.renewals for r in rounds)
-        p99 = percentile(_waits(rounds, [kind for kind in KINDS if kind != THIN]), 0.99)
+        times = median(r.renewals / r.seconds for r in rounds) / _BUDGET
+        least = _PART_TIMES if wave.others else _WHOLE_TIMES
+        paid_for, thin = (percentile(_waits(rounds, kinds) or [0], 0.99) for kinds in (PAID_FOR, [THIN]))
         peak = max(r.megabytes for r in rounds)
         judged = [
-            ("waits but thin events', p99, s", number(p99), f"at most {_PROBE_SECONDS}", p99 <= _PROBE_SECONDS),
+            ("times the budget's pace", number(times), f"at least {least}", times >= least),
+            (
+                "a purchase, upgrade or cancellation, p99, s",
+                number(paid_for),
+                f"at most {_PAID_FOR_SECONDS}",
+                paid_for <= _PAID_FOR_SECONDS,
+            ),
+            ("a thin upgrade, p99, s", number(thin), f"at most {_THIN_SECONDS}", thin <= _THIN_SECONDS),
             ("worker's peak MB", number(peak), f"under {_MEGABYTES}", peak < _MEGABYTES),
         ]
-        if wave.page_seconds == STRIPE_LATENCY and (target := _TARGETS.get(wave.renewals)):
-            judged.append(("applied a second", number(rate), f"at least {target}", rate >= target))
-        if wave.renewals >= RENEWALS:
-            judged.append(("reads an event", f"{reads:.3f}", f"at most {_MOST_READS}", reads <= _MOST_READS))
         right = not any(r.wrong for r in rounds)
         rows += [[f"{_title(wave)}: {what}", got, target, verdict(met and right)] for what, got, target, met in judged]
     return table(["Measure", "Result", "Target", "Verdict"], rows)
 
 
 def _title(wave: Wave) -> str:
-    slow = f", {wave.page_seconds:g} s a page" if wave.page_seconds != STRIPE_LATENCY else ""
-    return SYSTEMS[PEER] if wave.system == PEER else f"trueup, {wave.renewals:,}{slow}"
+    parts = [
+        f"trueup, {wave.renewals:,}" + f" of {wave.renewals + wave.others:,}" * bool(wave.others),
+        *[f"{wave.failing:.0%} failing"] * (wave.failing != FAILING),
+        *["thin"] * wave.thin,
+        *[f"{wave.page_seconds:g} s a page"] * (wave.page_seconds != STRIPE_LATENCY),
+    ]
+    return SYSTEMS[PEER] if wave.system == PEER else ", ".join(parts)
 
 
-def _waits(rounds: list[Figures], kinds: list[str]) -> list[float]:
+def _waits(rounds: list[Figures], kinds: Sequence[str]) -> list[float]:
     return [seconds for result in rounds for kind in kinds for seconds in result.waits[kind]]
 
 

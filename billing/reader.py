@@ -125,10 +125,15 @@ class StripeReader:
         meters = {price: meter for s in kept for price, meter in s.meters().items()}
         return Reading([s.stored() for s in kept], {s.id: s.dates() for s in kept}, keys, meters, invoices, request_id)
 
-    async def scan_page(self, since: int | None, before: int | None, after: str | None, pay: Pay) -> Page[Scanned]:
+    async def scan_page(
+        self, since: int | None, before: int | None, renewed_since: int | None, after: str | None, pay: Pay
+    ) -> Page[Scanned]:
         """One page of the account's subscriptions that are not canceled, newest first, with all their items."""
         created = {key: bound for key, bound in (("gte", since), ("lt", before)) if bound is not None}
-        page, request_id = await self.list_page(_Scanned, "subscriptions", created=created, starting_after=after)
+        period = renewed_since and {"gte": renewed_since}
+        page, request_id = await self.list_page(
+            _Scanned, "subscriptions", created=created, current_period_start=period, starting_after=after
+        )
         for at, listed in enumerate(page.data):
             try:
                 if isinstance(listed, Subscription):

@@ -112,7 +112,11 @@ sale_reads = _metric(
     outcome=("ok", "failed"),
 )
 timer_runs = _metric(
-    Counter, "timer_runs", "Runs of periodic jobs.", timer=(*_TIMERS, "topic", "overage"), outcome=("ok", "failed")
+    Counter,
+    "timer_runs",
+    "Runs of periodic jobs.",
+    timer=(*_TIMERS, "renewals", "topic", "overage"),
+    outcome=("ok", "failed"),
 )
 changes_published = _metric(
     Counter,

@@ -113,14 +113,16 @@ def read_event(payload: object, account_id: str | None = None) -> Event | EventO
             needs_subject=not customer,
         )
     hint = _hint(subject) if customer and kind.startswith("customer.subscription.") else None
+    is_past_due = kind == "customer.subscription.past_due" or (hint and hint["status"] == "past_due")
+    past_due = id_of(subject) if is_past_due else None
     if kind in SPECIFIC_TYPES:
         # By its own id. By that of the update behind it, it would be a duplicate of an event that is not urgent.
-        return Event(event_id, kind, mode, customer, subscription, hint, is_news=True)
+        return Event(event_id, kind, mode, customer, subscription, hint, is_news=True, past_due=past_due)
     # Catch-up lists snapshot events, so a thin one goes by its snapshot's id where it gives that.
     snapshot_id = field_of(payload, "snapshot_event") if thin else event_id
     twin = None if is_stripe_id(snapshot_id) else twin_of(payload)
     event_id = snapshot_id if is_stripe_id(snapshot_id) else event_id
-    return Event(event_id, kind, mode, customer, subscription, hint, kind in _NEWS_TYPES, twin)
+    return Event(event_id, kind, mode, customer, subscription, hint, kind in _NEWS_TYPES, twin, past_due)
 
 
 def twin_of(payload: object) -> str | None:

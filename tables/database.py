@@ -131,7 +131,7 @@ class Database(Session):
     """
 
     def __init__(self, settings: Settings, *, service: bool = False) -> None:
-        self.pool = Pool(settings, must_write=service)
+        self.pool = Pool(settings, must_write=service, is_schema_fixed=service)
         self._service = service
 
     async def __aenter__(self) -> Self:

@@ -36,6 +36,7 @@ class Event:
     hint: Stored | None = None  # The subscription as the payload has it.
     is_news: bool = True  # What to assume without a hint.
     twin: str | None = None  # For `pair`, if it is thin and does not give its snapshot's id.
+    past_due: str | None = None  # The subscription that it says is past due.
     subjects: Sequence[Subject] = ()
     needs_subject: bool = False  # It is irrelevant unless one of those matters.
 

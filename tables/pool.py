@@ -47,9 +47,26 @@ class Login:
     password: str = field(repr=False)
 
 
+class _Remembering(asyncpg.Connection):  # type: ignore[type-arg]
+    """Asks the server for the types of a query only once. With no named statements, asyncpg would make a round trip for them
+    each time. The query's text is still sent with its arguments, so nothing is kept in the session."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._described: dict[str, Any] = {}
+
+    async def _get_statement(self, query: str, *args: Any, **options: Any) -> Any:
+        if query not in self._described:
+            self._described[query] = await super()._get_statement(query, *args, **options)  # type: ignore[misc]
+        return self._described[query]
+
+
 class Pool:
-    def __init__(self, settings: Settings, *, must_write: bool, login: Login | None = None) -> None:
+    def __init__(
+        self, settings: Settings, *, must_write: bool, login: Login | None = None, is_schema_fixed: bool = False
+    ) -> None:
         self._login = login
+        self._kind: Any = _Remembering if is_schema_fixed else asyncpg.Connection
         self.ran_out_at = -math.inf  # Monotonic time at which the server last had no disk space for a statement.
         self._address = read_address(settings.require("database_url"))
         self._size = settings.pool_size
@@ -68,6 +85,7 @@ class Pool:
             max_size=self._size,
             timeout=self._address.connect_seconds,
             statement_cache_size=0,
+            connection_class=self._kind,
             server_settings={"application_name": "trueup"},
             target_session_attrs=self._target,
             init=_prepare,

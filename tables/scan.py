@@ -1,4 +1,4 @@
-"""The account scan's pages and its place."""
+"""A scan's pages and its place. The run's name says which scan it is."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,16 +23,17 @@ class Range:
     since: int | None
     before: int | None
     cursor: str | None
+    renewed_since: int | None  # If set, only those whose period has begun since then.
 
 
 async def open_ranges(db: Session, run: Run) -> list[Range]:
     """Starts a scan unless one is open."""
-    return await db.rows(Range, "trueup.open_scan", run.token, timeout=_COMPARE_SECONDS)
+    return await db.rows(Range, "trueup.open_scan", run.name, run.token, timeout=_COMPARE_SECONDS)
 
 
-async def priority(db: Session) -> Priority:
+async def priority(db: Session, run: Run) -> Priority:
     """A listing goes before the events that it can stand in for, and is otherwise background work."""
-    return Priority.WAVE if await db.value(bool, "trueup.listing_pays", Priority.EVENT) else Priority.PAID
+    return Priority.WAVE if await db.value(bool, "trueup.goes_before_events", run.name) else Priority.PAID
 
 
 async def save_page(db: Session, run: Run, part: Range, page: Iterable[Scanned], split_at: int | None) -> list[Range]:
@@ -42,17 +43,19 @@ async def save_page(db: Session, run: Run, part: Range, page: Iterable[Scanned],
         for each in page
         if is_name(each.customer)
     ]
-    return await db.rows(Range, "trueup.save_scan_page", run.token, part.id, rows, part.cursor, split_at)
+    return await db.rows(Range, "trueup.save_scan_page", run.name, run.token, part.id, rows, part.cursor, split_at)
 
 
 async def compare(db: Session, run: Run) -> State:
     """Compares every workspace with the complete listing, and returns the totals."""
     while not (
-        totals := await db.optional(State, "trueup.compare_scan", run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS)
+        totals := await db.optional(
+            State, "trueup.compare_scan", run.name, run.token, _COMPARE_BATCH, timeout=_COMPARE_SECONDS
+        )
     ):
         pass
     return totals
 
 
 async def discard(db: Session, run: Run) -> None:
-    await db.run("trueup.discard_scan", run.token, timeout=_COMPARE_SECONDS)
+    await db.run("trueup.discard_scan", run.name, run.token, timeout=_COMPARE_SECONDS)

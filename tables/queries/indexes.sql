@@ -14,6 +14,8 @@ FROM (
             $i$((old ->> 'customer_id')) WHERE old ->> 'customer_id' <> coalesce(new ->> 'customer_id', '')$i$),
         ('history_by_customer', 'history', '(customer_id)'),
         ('subscription_owners_by_customer', 'subscription_owners', '(customer_id)'),
+        -- For more_wait_than.
+        ('queue_coverable_by_age', 'queue', '(priority, queued_at) WHERE coverable'),
         -- For rederive_some.
         ('workspaces_by_catalogue', 'workspaces', '(catalogue_version) WHERE catalogue_version IS NOT NULL'),
         -- For the lists of those in grace and on trial.

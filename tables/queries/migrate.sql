@@ -44,7 +44,7 @@ SELECT to_regprocedure('trueup.structure_version()') IS NOT NULL;
 -- The rows that migrations insert, for tables that were restored empty. A migration that adds one adds it here too.
 INSERT INTO trueup.config DEFAULT VALUES ON CONFLICT DO NOTHING;
 INSERT INTO trueup.budget DEFAULT VALUES ON CONFLICT DO NOTHING;
-INSERT INTO trueup.timers (name) SELECT unnest('{sweep,scan,catch_up,prune,topic,sales_scan,overage}'::text[]) ON CONFLICT DO NOTHING;
+INSERT INTO trueup.timers (name) SELECT unnest('{sweep,scan,catch_up,prune,topic,sales_scan,overage,renewals}'::text[]) ON CONFLICT DO NOTHING;
 INSERT INTO trueup.figures_cache (name) VALUES ('figures'), ('totals') ON CONFLICT DO NOTHING;
 DO $$ BEGIN
     IF to_regclass('trueup.feed_head') IS NOT NULL THEN

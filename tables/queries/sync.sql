@@ -12,7 +12,7 @@ FROM trueup.claim_syncs($1, $2, $3, $4) WITH ORDINALITY;
 
 -- name: claim_timer
 SELECT name, token::text, started_at, state
-FROM trueup.claim_timer($1, trueup.period_now($1, $2), $3);
+FROM trueup.claim_timer($1, (SELECT trueup.period_now(t, $2) FROM trueup.timers AS t WHERE name = $1), $3);
 
 -- name: heartbeat
 SELECT trueup.heartbeat($1, $2, $3, $4::text[]::integer[]);

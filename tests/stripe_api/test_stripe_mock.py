@@ -33,8 +33,8 @@ async def test_it_accepts_every_request_of_the_reader(stripe_mock):
             account.create_subscription(crowded, status=status)
         calls = [
             *(("read_customer", customer, Expected(), pay) for customer in (plain, crowded, empty)),
-            ("scan_page", None, None, None, pay),
-            ("scan_page", 1, 2**31, subscription, pay),
+            ("scan_page", None, None, None, None, pay),
+            ("scan_page", 1, 2**31, 1, subscription, pay),
             ("event_page", NEEDED_TYPES, 1, account.events[-1].id),
             ("owner_of", subscription),
             *(("probe", endpoint) for endpoint in ("subscriptions", "events")),

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from trueup.sandbox import billing, delays, orders, usage
+from trueup.sandbox import billing, delays, orders, periods, usage
 from trueup.sandbox.books import Books
 from trueup.sandbox.errors import ApiError
 from trueup.sandbox.meters import Meters
@@ -46,6 +46,7 @@ class Account(Books):
         self.meters = Meters(self)
         self._history: dict[str, list[tuple[float, CustomerState]]] = {}
         self._shared_terms: dict[Terms, Terms] = {}
+        self._periods: dict[Subscription, tuple[Terms, int, int, int]] = {}
 
     def restore(self, records: Iterable[Record]) -> None:
         super().restore(records)
@@ -129,6 +130,16 @@ class Account(Books):
     def subscriptions_of(self, customer: Customer) -> list[Subscription]:
         """A shared customer's record has those of every account."""
         return [each for each in customer.subscriptions if self.subscriptions.find(each.id) is each]
+
+    def period_start(self, subscription: Subscription, now: int) -> int:
+        """The latest among its items. It is remembered, because a filtered list asks this of every subscription."""
+        terms, start, asked_at, end = self._periods.get(subscription, (None, 0, 0, 0))
+        if terms is not subscription.terms or not asked_at <= now < end:
+            terms = subscription.terms
+            spans = [periods.period(subscription, item, now) for item in terms.items]
+            start = max(start for start, _ in spans)
+            self._periods[subscription] = terms, start, now, min(end for _, end in spans)
+        return start
 
     def create_subscription(
         self,

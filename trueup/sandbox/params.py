@@ -11,7 +11,8 @@ from trueup.sandbox.store import Store, Window
 _FAR_FUTURE = 1 << 40
 LATEST_TIME = 1 << 34  # Well within the calendar's years.
 CURSORS = "limit starting_after ending_before"
-PAGING = f"{CURSORS} created created[gt] created[gte] created[lt] created[lte]"
+BOUNDS = "{0} {0}[gt] {0}[gte] {0}[lt] {0}[lte]"
+PAGING = f"{CURSORS} {BOUNDS.format('created')}"
 
 
 def pattern(names: str) -> re.Pattern[str]:
@@ -109,18 +110,21 @@ class Params(dict[str, str]):
             raise ApiError(400, "You may only specify one of these parameters: ending_before, starting_after.")
         return after, before
 
+    def bounds(self, name: str) -> tuple[int, int]:
+        """The first and last time that a filter with the parameters in BOUNDS allows."""
+        since = max(self.integer(name, 0), self.integer(f"{name}[gte]", 0), self.integer(f"{name}[gt]", -1) + 1)
+        until = min(
+            self.integer(name, _FAR_FUTURE),
+            self.integer(f"{name}[lte]", _FAR_FUTURE),
+            self.integer(f"{name}[lt]", _FAR_FUTURE) - 1,
+        )
+        return since, until
+
     def window(self, store: Store[Any]) -> Window:
         after, before = self.cursors()
-        since = max(self.integer("created", 0), self.integer("created[gte]", 0), self.integer("created[gt]", -1) + 1)
-        until = min(
-            self.integer("created", _FAR_FUTURE),
-            self.integer("created[lte]", _FAR_FUTURE),
-            self.integer("created[lt]", _FAR_FUTURE) - 1,
-        )
         return Window(
             self.limit(),
-            since,
-            until,
+            *self.bounds("created"),
             store.get(after, "starting_after").position if after else None,
             store.get(before, "ending_before").position if before else None,
         )

@@ -1,33 +1,77 @@
--- What a complete listing does to the workspaces: it confirms one, stands in for its sync, or has it read.
--- It never changes a plan, and locks and writes no row that it merely confirms.
+-- What a complete listing does to the workspaces: it confirms one, stands in for its sync, or has it read. The only change
+-- that it stores, besides a new period, is a failed payment that an event has told of. It locks and writes no row that it
+-- merely confirms. A listing of renewals confirms none.
 
--- The listing becomes the sync of these workspaces, whose rows the caller holds.
-CREATE OR REPLACE FUNCTION trueup.stand_in(workspace_ids text[], s trueup.scan) RETURNS void
+-- A workspace's subscriptions, with those past due that both the listing and an event since its last sync say are so.
+-- A listing's pages are no snapshot, so by itself it could show a state that the customer never had.
+CREATE OR REPLACE FUNCTION trueup.with_failures(w trueup.workspaces, s trueup.scan) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- A later listing of the account may have confirmed that it is not.
+    IF s.started_at < greatest(trueup.listed_at(), (SELECT started_at FROM trueup.scan WHERE name = 'scan')) THEN
+        RETURN w.subscriptions;
+    END IF;
+    RETURN coalesce((
+        SELECT jsonb_agg(CASE WHEN NOT trueup.has_ended(each ->> 'status') AND EXISTS (
+            SELECT FROM trueup.scan_rows WHERE (name, customer_id, subscription_id) = (s.name, w.customer_id, each ->> 'id')
+                AND subscription ->> 'status' = 'past_due'
+        ) AND EXISTS (
+            SELECT FROM trueup.events WHERE customer_id = w.customer_id AND received_at > w.synced_at AND past_due = each ->> 'id'
+        ) THEN each || '{"status": "past_due"}' ELSE each END ORDER BY place)
+        FROM jsonb_array_elements(w.subscriptions) WITH ORDINALITY AS stored (each, place)
+    ), w.subscriptions);
+END $$;
+
+-- The listing becomes the sync of these workspaces, whose rows the caller holds. `failed` has the new subscriptions of some,
+-- by workspace. Returns how many it has downgraded.
+CREATE OR REPLACE FUNCTION trueup.stand_in(workspace_ids text[], failed jsonb, s trueup.scan) RETURNS integer
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     w trueup.workspaces;
+    listed jsonb;
+    ending record;
     changed trueup.workspaces[] := '{}';
+    downgrades integer := 0;
 BEGIN
-    FOR w IN SELECT * FROM trueup.workspaces WHERE workspace_id = ANY (workspace_ids) LOOP
-        SELECT coalesce(w.dates, '{}') || jsonb_object_agg(subscription_id, dates) INTO w.dates
-        FROM trueup.scan_rows WHERE customer_id = w.customer_id;
-        w.synced_at := s.started_at;
-        w.request_id := NULL;
+    FOR ending IN
+        SELECT stored, coalesce(dates, '{}') || (
+            SELECT jsonb_object_agg(subscription_id, r.dates) FROM trueup.scan_rows AS r
+            WHERE name = s.name AND customer_id = stored.customer_id
+        ) AS dates
+        FROM trueup.workspaces AS stored WHERE workspace_id = ANY (workspace_ids)
+    LOOP
+        w := ending.stored;
+        listed := ending.dates;
+        IF failed ? w.workspace_id THEN
+            w := trueup.lock_row(w.workspace_id, may_wait => true);
+            w.claimed_at := s.started_at;
+            w.claimed_revision := s.revision;
+            ending := trueup.synced(w, failed -> w.workspace_id, listed, NULL);
+            w := ending.w;
+            downgrades := downgrades + ((ending.direction = 'downgrade') IS TRUE)::integer;
+        ELSE
+            w.dates := listed;
+            w.synced_at := s.started_at;
+            w.request_id := NULL;
+            PERFORM trueup.stamp_arrears(w.subscriptions, w.subscriptions, listed) WHERE trueup.has_arrears(w.subscriptions);
+        END IF;
         changed := changed || trueup.settled(w, s.revision);
     END LOOP;
     PERFORM trueup.save_rows(changed);
     DELETE FROM trueup.inbox WHERE workspace_id = ANY (workspace_ids) AND revision < s.revision;
+    DELETE FROM trueup.scan_rows WHERE name = s.name AND customer_id = ANY (ARRAY(SELECT customer_id FROM unnest(changed)));
     PERFORM trueup.announce_in_bulk(workspace_ids);
     PERFORM trueup.notify(unnest(workspace_ids));
-    PERFORM trueup.stamp_arrears(subscriptions, subscriptions, dates) FROM unnest(changed) WHERE trueup.has_arrears(subscriptions);
+    RETURN downgrades;
 END $$;
 
--- Judges the workspaces whose customers are in (s.compared_to, last_customer], and returns the scan with new totals.
-CREATE OR REPLACE FUNCTION trueup.compare_step(s trueup.scan, last_customer text) RETURNS trueup.scan
+-- Judges the workspaces of these customers, and adds to the scan's totals.
+CREATE OR REPLACE FUNCTION trueup.compare_step(s trueup.scan, customers text[]) RETURNS void
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    confirmed integer;
+    confirms boolean := s.name = 'scan' AND s.own_account;
+    agreeing integer;
     to_stand_in text[];
+    failed jsonb;
     to_overtake text[];
     to_read text[];
     to_except text[];
@@ -46,25 +90,34 @@ BEGIN
             -- Nor does a listing show sales.
             listed.subscriptions IS NOT NULL AND w.fence IS NULL AND greatest(w.revision, waiting.revision) < s.revision
                 AND (SELECT true FROM trueup.unread WHERE workspace_id = w.workspace_id LIMIT 1) IS NULL AS is_covered,
-            listed.has_new_dates, trueup.has_arrears(w.subscriptions) AS has_arrears
+            listed.has_new_dates, trueup.has_arrears(w.subscriptions) AS has_arrears,
+            nullif(told.subscriptions, w.subscriptions) AS with_failures
         FROM trueup.workspaces AS w
         LEFT JOIN LATERAL (SELECT * FROM trueup.unconfirmed WHERE workspace_id = w.workspace_id LIMIT 1) AS u ON true,
         LATERAL (SELECT max(revision) FROM trueup.inbox WHERE workspace_id = w.workspace_id) AS waiting (revision),
         LATERAL (
-            SELECT jsonb_object_agg(each ->> 'id', each) FROM jsonb_array_elements(w.subscriptions) AS each
-            WHERE NOT trueup.has_ended(each ->> 'status')
-        ) AS stored (subscriptions),
-        LATERAL (
             SELECT jsonb_object_agg(r.subscription_id, r.subscription) AS subscriptions,
                    bool_and(trueup.dates_agree(w.dates -> r.subscription_id, r.dates)) AS dates_agree,
-                   bool_or(w.dates -> r.subscription_id IS DISTINCT FROM r.dates) AS has_new_dates
-            FROM trueup.scan_rows AS r WHERE r.customer_id = w.customer_id
-        ) AS listed
-        WHERE w.customer_id > s.compared_to AND w.customer_id <= last_customer
+                   bool_or(w.dates -> r.subscription_id IS DISTINCT FROM r.dates) AS has_new_dates,
+                   bool_or(r.subscription ->> 'status' = 'past_due') AS has_arrears
+            FROM trueup.scan_rows AS r WHERE r.name = s.name AND r.customer_id = w.customer_id
+        ) AS listed,
+        LATERAL (
+            SELECT CASE WHEN listed.has_arrears AND w.due_at IS NOT NULL THEN trueup.with_failures(w, s) ELSE w.subscriptions END OFFSET 0
+        ) AS told (subscriptions),
+        LATERAL (
+            SELECT jsonb_object_agg(each ->> 'id', each) AS subscriptions, bool_and(listed.subscriptions ? (each ->> 'id')) AS are_listed
+            FROM jsonb_array_elements(told.subscriptions) AS each WHERE NOT trueup.has_ended(each ->> 'status')
+        ) AS stored
+        -- A listing of renewals knows a customer only if it shows all that is stored, and all that was created since.
+        WHERE w.customer_id = ANY (customers) AND (s.name = 'scan' OR (
+            stored.are_listed AND (SELECT at FROM trueup.last_sync(w)) >= to_timestamp(s.renewed_since) + trueup.clock_slack()
+        ))
     ), held AS MATERIALIZED (
         -- A row is written only if it is free, and still as it was compared.
-        SELECT c.*, is_older AND agrees AND s.own_account AS matches, CASE
-            WHEN is_older AND agrees AND s.own_account AND (has_older_claim OR (is_covered AND (is_due OR has_new_dates)))
+        SELECT c.*, CASE
+            WHEN is_older AND agrees AND s.own_account
+                AND ((has_older_claim AND with_failures IS NULL) OR (is_covered AND (is_due OR has_new_dates)))
             THEN (
                 SELECT true FROM trueup.workspaces AS w
                 WHERE w.workspace_id = c.workspace_id
@@ -74,18 +127,21 @@ BEGIN
         END IS TRUE AS is_held
         FROM compared AS c
     ), judged AS (
+        -- A failure that could not be written is a difference like any other.
         -- A read that began before the listing must not land under its date: it is overtaken, or else an exception.
-        SELECT *, (is_older AND NOT agrees) OR (has_older_claim AND NOT is_held) AS is_left_out FROM held
+        SELECT *, is_older AND NOT differs AND s.own_account AS matches, differs OR (has_older_claim AND NOT is_held) AS is_left_out
+        FROM held, LATERAL (SELECT is_older AND NOT (agrees AND (with_failures IS NULL OR is_held))) AS verdict (differs)
     )
     SELECT
-        count(*) FILTER (WHERE matches AND NOT is_left_out),
+        count(*) FILTER (WHERE confirms AND matches AND NOT is_left_out),
         array_agg(workspace_id) FILTER (WHERE is_held AND NOT has_older_claim),
+        jsonb_object_agg(workspace_id, with_failures) FILTER (WHERE is_held AND with_failures IS NOT NULL),
         array_agg(workspace_id) FILTER (WHERE is_held AND has_older_claim),
         array_agg(workspace_id) FILTER (WHERE is_older AND NOT agrees AND (s.own_account OR NOT is_due)),
-        array_agg(workspace_id) FILTER (WHERE s.own_account AND is_left_out AND NOT is_exception),
-        array_agg(workspace_id) FILTER (WHERE s.own_account AND is_exception AND NOT is_left_out),
+        array_agg(workspace_id) FILTER (WHERE confirms AND is_left_out AND NOT is_exception),
+        array_agg(workspace_id) FILTER (WHERE confirms AND is_exception AND NOT is_left_out),
         array_agg(workspace_id) FILTER (WHERE matches AND has_arrears AND (is_held OR NOT is_due))
-    INTO confirmed, to_stand_in, to_overtake, to_read, to_except, to_unexcept, in_arrears FROM judged;
+    INTO agreeing, to_stand_in, failed, to_overtake, to_read, to_except, to_unexcept, in_arrears FROM judged;
 
     INSERT INTO trueup.unconfirmed SELECT unnest(to_except), trueup.listed_at();
     PERFORM trueup.announce(workspace_id) FROM trueup.workspaces AS w
@@ -93,9 +149,9 @@ BEGIN
     DELETE FROM trueup.unconfirmed WHERE workspace_id = ANY (ARRAY(
         SELECT workspace_id FROM trueup.unconfirmed WHERE workspace_id = ANY (to_unexcept) FOR UPDATE SKIP LOCKED
     ));
-    UPDATE trueup.workspaces SET revision = nextval('trueup.revisions') WHERE workspace_id = ANY (to_overtake);
+    UPDATE trueup.workspaces SET revision = nextval('trueup.revisions'), overtaken = 0 WHERE workspace_id = ANY (to_overtake);
     IF to_stand_in IS NOT NULL THEN
-        PERFORM trueup.stand_in(to_stand_in, s);
+        s.downgrades := s.downgrades + trueup.stand_in(to_stand_in, failed, s);
     END IF;
     -- With another account's key every payer differs, and those reads must not crowd out the rest.
     PERFORM trueup.mark_due(to_read, 'scan', s.own_account);
@@ -104,10 +160,10 @@ BEGIN
         SELECT workspace_id FROM trueup.workspaces AS w WHERE workspace_id = ANY (in_arrears) AND w <> trueup.with_derived_plan(w)
     ), 'scan', false);
 
-    s.confirmed := s.confirmed + confirmed;
-    s.stood_in := s.stood_in + coalesce(cardinality(to_stand_in), 0);
-    s.different := s.different + coalesce(cardinality(to_read), 0);
-    RETURN s;
+    UPDATE trueup.scan SET
+        confirmed = s.confirmed + agreeing, stood_in = s.stood_in + coalesce(cardinality(to_stand_in), 0),
+        different = s.different + coalesce(cardinality(to_read), 0), downgrades = s.downgrades
+    WHERE name = s.name;
 END $$;
 
 -- Confirms every workspace but the exceptions, which are all in place by now.
@@ -125,33 +181,41 @@ BEGIN
     WHERE (SELECT customer_id FROM trueup.workspaces WHERE workspace_id = u.workspace_id) IS NULL;
 END $$;
 
+-- Those to compare next, in order: of all that are linked, or of those that a listing of renewals shows.
+CREATE OR REPLACE FUNCTION trueup.next_customers(s trueup.scan, cap integer) RETURNS text[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off AS $$
+BEGIN
+    RETURN CASE s.name
+        WHEN 'scan' THEN ARRAY(SELECT customer_id FROM trueup.workspaces WHERE customer_id > s.compared_to ORDER BY 1 LIMIT cap)
+        ELSE ARRAY(SELECT customer_id FROM trueup.scan_rows WHERE name = s.name AND customer_id > s.compared_to ORDER BY 1 LIMIT cap)
+    END;
+END $$;
+
 -- One step of comparing a complete listing, for up to `cap` workspaces. Returns the totals after the last, else NULL.
-CREATE OR REPLACE FUNCTION trueup.compare_scan(token uuid, cap integer) RETURNS jsonb
+CREATE OR REPLACE FUNCTION trueup.compare_scan(timer text, token uuid, cap integer) RETURNS jsonb
 LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off AS $$
 DECLARE
     s trueup.scan;
-    last_customer text;
+    customers text[];
 BEGIN
-    PERFORM trueup.hold_timer('scan', token);
-    SELECT * INTO STRICT s FROM trueup.scan WHERE NOT EXISTS (SELECT FROM trueup.scan_ranges);
+    PERFORM trueup.hold_timer(timer, token);
+    SELECT * INTO STRICT s FROM trueup.scan WHERE name = timer AND NOT EXISTS (SELECT FROM trueup.scan_ranges WHERE name = timer);
     IF s.compared_to IS NULL THEN
-        PERFORM trueup.report_scan();
+        s.own_account := CASE timer WHEN 'scan' THEN trueup.report_scan(s.started_at) ELSE true END;
+        UPDATE trueup.scan SET compared_to = '', own_account = s.own_account WHERE name = timer;
         RETURN NULL;
     END IF;
 
-    SELECT max(customer_id) INTO last_customer FROM (
-        SELECT customer_id FROM trueup.workspaces WHERE customer_id > s.compared_to ORDER BY customer_id LIMIT cap
-    ) AS step;
-    IF last_customer IS NOT NULL THEN
-        s := trueup.compare_step(s, last_customer);
-        UPDATE trueup.scan
-        SET compared_to = last_customer, confirmed = s.confirmed, stood_in = s.stood_in, different = s.different;
+    customers := trueup.next_customers(s, cap);
+    IF customers <> '{}' THEN
+        PERFORM trueup.compare_step(s, customers);
+        UPDATE trueup.scan SET compared_to = customers[cardinality(customers)] WHERE name = timer;
         RETURN NULL;
     END IF;
 
-    PERFORM trueup.discard_scan(token);
-    IF s.own_account THEN
+    PERFORM trueup.discard_scan(timer, token);
+    IF timer = 'scan' AND s.own_account THEN
         PERFORM trueup.confirm_all(s.started_at);
     END IF;
-    RETURN to_jsonb(s) - '{only_row,compared_to,revision}'::text[];
+    RETURN to_jsonb(s) - '{name,compared_to,revision,renewed_since}'::text[];
 END $$;

@@ -1,11 +1,20 @@
 -- Taking events in. Only their ids are stored.
 
--- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id, hint, is_news, twin,
--- subjects, needs_subject}].
+-- Whether, with these, no more than five vague events have come in the last second. More are a wave.
+CREATE OR REPLACE FUNCTION trueup.are_few(more bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN more <= 5 AND NOT EXISTS (
+        SELECT FROM trueup.events WHERE received_at > now() - interval '1 second' AND is_vague OFFSET greatest(5 - more, 0)
+    );
+END $$;
+
+-- One commit for a batch of events: [{id, type, livemode, customer_id, subscription_id, hint, is_news, past_due,
+-- twin, subjects, needs_subject}].
 -- Gives one row for each, at its `place` in the batch, with the wake-up that the caller is to send, if any.
 --
 -- `hint` is the subscription as the payload has it, and `is_news` what to assume without one. They decide whether the
--- event is urgent, and nothing else. `subjects` are what else it may be a reason to read: see sales/unread.sql.
+-- event is urgent, and nothing else. `past_due` is the subscription that it says is so, for trueup.with_failures.
+-- `subjects` are what else it may be a reason to read: see sales/unread.sql.
 CREATE OR REPLACE FUNCTION trueup.accept_events(batch jsonb, source text, head_start interval)
 RETURNS TABLE (place bigint, outcome text, workspace_id text, wakeup jsonb) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off
@@ -21,45 +30,61 @@ DECLARE
     unlinked jsonb;
     to_wake trueup.queue[];
 BEGIN
-    -- In sorted order, so that two gateways given the same events cannot deadlock.
     WITH given AS MATERIALIZED (
-        SELECT place, id, type, subscription_id, hint, is_news, twin, needed.subjects,
-               (needs_subject AND needed.subjects IS NULL) IS TRUE AS is_irrelevant,
-               (e.livemode <> (SELECT livemode FROM trueup.config)) IS TRUE AS is_other_mode,
-               coalesce(customer_id, (
-                   SELECT customer_id FROM trueup.subscription_owners WHERE subscription_id = e.subscription_id
-               ), CASE WHEN needed.subjects IS NOT NULL THEN trueup.stored_buyer(needed.subjects) END) AS customer_id
+        SELECT e.place, e.id, e.type, e.subscription_id, e.hint, e.is_news, e.past_due, e.twin, needed.subjects, known.*, w.*,
+               (SELECT workspace_id FROM trueup.workspaces WHERE customer_id = known.customer_id) AS workspace_id,
+               -- A thin update says nothing of the change. If a stored period is over, it is taken for the renewal.
+               e.subscription_id IS NOT NULL AND e.is_news IS FALSE AND jsonb_path_exists(
+                   w.dates, '$.*.periods.*.end ? (@ <= $now)', jsonb_build_object('now', extract(epoch FROM now() + trueup.clock_slack()))
+               ) IS NOT TRUE AS is_vague
         FROM ROWS FROM (
             jsonb_to_recordset(batch) AS (
                 id text, type text, livemode boolean, customer_id text, subscription_id text, hint jsonb, is_news boolean,
-                twin text, subjects jsonb, needs_subject boolean
+                past_due text, twin text, subjects jsonb, needs_subject boolean
             )
-        ) WITH ORDINALITY AS e (id, type, livemode, customer_id, subscription_id, hint, is_news, twin, subjects, needs_subject, place),
-            LATERAL (SELECT CASE WHEN e.subjects <> '[]' THEN trueup.needed(e.subjects) END OFFSET 0) AS needed (subjects)
+        ) WITH ORDINALITY
+            AS e (id, type, livemode, customer_id, subscription_id, hint, is_news, past_due, twin, subjects, needs_subject, place)
+        CROSS JOIN LATERAL (SELECT CASE WHEN e.subjects <> '[]' THEN trueup.needed(e.subjects) END OFFSET 0) AS needed (subjects)
+        CROSS JOIN LATERAL (
+            SELECT (needs_subject AND needed.subjects IS NULL) IS TRUE AS is_irrelevant,
+                   (e.livemode <> (SELECT livemode FROM trueup.config)) IS TRUE AS is_other_mode,
+                   coalesce(e.customer_id, (
+                       SELECT customer_id FROM trueup.subscription_owners WHERE subscription_id = e.subscription_id
+                   ), CASE WHEN needed.subjects IS NOT NULL THEN trueup.stored_buyer(needed.subjects) END) AS customer_id
+            OFFSET 0
+        ) AS known
+        -- Locked, or a listing could store a failed payment just as the event of its recovery was found to be no news.
+        LEFT JOIN LATERAL (
+            SELECT subscriptions, dates, failures FROM trueup.workspaces WHERE customer_id = known.customer_id AND NOT is_irrelevant
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS w ON true
     ), inserted AS (
-        INSERT INTO trueup.events (event_id, type, source, customer_id, twin)
-        SELECT id, type, accept_events.source, customer_id, twin FROM given
+        -- In sorted order, so that two gateways given the same events cannot deadlock.
+        INSERT INTO trueup.events (event_id, type, source, customer_id, twin, past_due, is_vague)
+        SELECT id, type, accept_events.source, customer_id, twin, past_due, is_vague FROM given
         WHERE NOT is_other_mode AND NOT is_irrelevant ORDER BY id, place
         ON CONFLICT DO NOTHING
         RETURNING event_id
     ), judged AS (
-        SELECT given.*, w.workspace_id, CASE
+        SELECT place, id, type, customer_id, subscription_id, workspace_id, hint, is_news, subjects, CASE
             WHEN is_irrelevant THEN 'irrelevant'
             WHEN is_other_mode THEN 'other_mode'
             WHEN id NOT IN (SELECT event_id FROM inserted) OR place > min(place) OVER (PARTITION BY id, is_other_mode)
                 THEN 'duplicate'
             WHEN customer_id IS NULL THEN 'unresolved'
-            WHEN w.workspace_id IS NULL THEN 'unlinked'
+            WHEN workspace_id IS NULL THEN 'unlinked'
             ELSE 'accepted'
         END AS outcome, CASE
-            WHEN w.subscriptions IS NULL OR w.failures >= trueup.stuck_after() THEN true
-            WHEN hint IS NULL THEN is_news IS NOT FALSE OR subjects IS NOT NULL
-            ELSE hint NOT IN (SELECT jsonb_array_elements(w.subscriptions))
+            WHEN subscriptions IS NULL OR failures >= trueup.stuck_after() OR subjects IS NOT NULL THEN true
+            WHEN is_vague THEN (SELECT trueup.are_few((SELECT count(*) FROM given WHERE is_vague)))
+            WHEN hint IS NULL THEN is_news IS NOT FALSE AND past_due IS NULL
+            -- Nobody waits for a payment to fail.
+            ELSE NOT EXISTS (
+                SELECT FROM jsonb_array_elements(subscriptions) AS stored
+                WHERE hint IN (stored, stored || '{"status": "past_due"}')
+            )
         END AS differs
-        FROM given LEFT JOIN LATERAL (
-            SELECT workspace_id, subscriptions, failures FROM trueup.workspaces WHERE customer_id = given.customer_id LIMIT 1
-        ) AS w ON true
-        ORDER BY place
+        FROM given ORDER BY place
     )
     SELECT array_agg(outcome), array_agg(CASE WHEN outcome = 'accepted' THEN workspace_id END), array_agg(id),
            array_agg(differs), jsonb_agg(judged) FILTER (

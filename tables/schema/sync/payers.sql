@@ -39,7 +39,7 @@ CREATE OR REPLACE FUNCTION trueup.note_listed_payers(began timestamptz) RETURNS 
     SELECT u.customer_id, d.subscription_id, d.plan, began
     FROM (
         SELECT customer_id, jsonb_agg(subscription) AS subscriptions FROM trueup.scan_rows AS r
-        WHERE NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = r.customer_id)
+        WHERE name = 'scan' AND NOT EXISTS (SELECT FROM trueup.workspaces AS w WHERE w.customer_id = r.customer_id)
         GROUP BY customer_id
     ) AS u, trueup.pays_by(u.subscriptions) AS d
     ON CONFLICT DO NOTHING;

@@ -56,6 +56,14 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether events wait their turn here, or are about to. Further ones then join them, and stay off the topic.
+CREATE OR REPLACE FUNCTION trueup.events_wait() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT true FROM trueup.queue WHERE wake_at IS NULL AND priority = {{EVENT}} ORDER BY priority, paid_synced_at NULLS FIRST LIMIT 1
+    ) IS TRUE OR trueup.more_wait_than((SELECT least(2 * rate, 1000) FROM trueup.budget)::bigint, {{EVENT}}, {{EVENT}}, '-infinity');
+END $$;
+
 -- Writes marks, one for each workspace, into rows that the caller holds. Returns the places of those that the
 -- caller is to wake, if it asked for a head start.
 CREATE OR REPLACE FUNCTION trueup.write_marks(marks trueup.inbox[], head_start interval) RETURNS trueup.queue[]
@@ -99,12 +107,8 @@ BEGIN
         RETURNING w, was_urgent OR j.urgent AS urgent, retry_at, unanswered, is_in_hand
     )
     SELECT array_agg(ROW(p.*)::trueup.queue) INTO places
-    -- Once events wait their turn here, further ones join them, and stay off the topic.
     FROM marked, LATERAL (
-        SELECT CASE WHEN urgent OR (
-            SELECT true FROM trueup.queue WHERE wake_at IS NULL AND priority = {{EVENT}}
-            ORDER BY priority, paid_synced_at NULLS FIRST LIMIT 1
-        ) IS NULL THEN head_start ELSE '0' END OFFSET 0
+        SELECT CASE WHEN urgent OR NOT (SELECT trueup.events_wait()) THEN head_start ELSE '0' END OFFSET 0
     ) AS given (start), trueup.place(marked.w, urgent, given.start, marked.retry_at, unanswered) AS p
     WHERE is_in_hand IS NOT TRUE;
     PERFORM trueup.enqueue(places);

@@ -23,7 +23,7 @@ BEGIN
     w.synced_revision := revision;
     w.revision := greatest(w.revision, revision);
     w.due_at := NULL; w.cause := NULL; w.event_id := NULL; w.pending_since := NULL;
-    w.fence := NULL; w.lease_until := NULL; w.failures := 0;
+    w.fence := NULL; w.lease_until := NULL; w.failures := 0; w.overtaken := 0;
 END $$;
 
 -- Writes rows that the caller holds. Those that are no longer due leave the queue.
@@ -38,7 +38,7 @@ BEGIN
         addons = c.addons, catalogue_version = c.catalogue_version,
         revision = c.revision, synced_revision = c.synced_revision,
         due_at = c.due_at, cause = c.cause, event_id = c.event_id, pending_since = c.pending_since,
-        fence = c.fence, lease_until = c.lease_until, failures = c.failures, failed_at = c.failed_at,
+        fence = c.fence, lease_until = c.lease_until, overtaken = c.overtaken, failures = c.failures, failed_at = c.failed_at,
         error_kind = c.error_kind, error = c.error, error_request_id = c.error_request_id
     FROM unnest(changed) AS c WHERE w.workspace_id = c.workspace_id;
     DELETE FROM trueup.queue WHERE workspace_id = ANY (ARRAY(SELECT workspace_id FROM unnest(changed) WHERE due_at IS NULL));

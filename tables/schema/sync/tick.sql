@@ -61,6 +61,15 @@ BEGIN
     FROM woken ORDER BY priority, woken.paid_synced_at NULLS FIRST, queued_at;
 END $$;
 
+-- The period by which a timer is to be claimed now; NULL if it has nothing to do.
+CREATE OR REPLACE FUNCTION trueup.period_now(t trueup.timers, period interval) RETURNS interval LANGUAGE sql STABLE RETURN CASE
+    WHEN t.fence IS NOT NULL THEN period
+    WHEN t.name = 'sales_scan' THEN trueup.sales_scan_period(period)
+    WHEN t.name = 'overage' THEN trueup.overage_period(period)
+    WHEN t.name IN ('scan', 'renewals') AND t.name = trueup.listing_that_pays() THEN '0'
+    WHEN t.name <> 'renewals' THEN period
+END;
+
 -- The jobs that have work: of the timers in `periods`, {name: seconds}, and those named here. `news` is for the topic.
 CREATE OR REPLACE FUNCTION trueup.due_jobs(periods jsonb) RETURNS text[]
 LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off AS $$
@@ -68,7 +77,7 @@ BEGIN
     RETURN ARRAY(
         SELECT name FROM trueup.timers AS t
         WHERE periods ? name
-            AND trueup.timer_is_due(t, trueup.period_now(name, (periods -> name)::float8 * interval '1 second'))
+            AND trueup.timer_is_due(t, trueup.period_now(t, (periods -> name)::float8 * interval '1 second'))
         UNION ALL SELECT job FROM (
             VALUES ('lookups', true, true), ('background_lookups', true, false), ('unread', false, true), ('unread', false, false)
         ) AS jobs (job, by_lookup, urgent)

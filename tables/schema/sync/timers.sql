@@ -1,8 +1,8 @@
 -- Periodic jobs, and the workers' signs of life. A worker holds a timer by its token, for as long as its lease.
 
--- A run starts once `period` has passed since the last began. An unfinished one is taken over when its lease has ended.
+-- A run starts once `period`, if any, has passed since the last began. An unfinished one is taken over when its lease has ended.
 CREATE OR REPLACE FUNCTION trueup.timer_is_due(t trueup.timers, period interval) RETURNS boolean LANGUAGE sql STABLE
-RETURN CASE WHEN t.fence IS NULL THEN coalesce(t.started_at + period <= now(), true) ELSE t.lease_until <= now() END;
+RETURN CASE WHEN t.fence IS NULL THEN coalesce(t.started_at, '-infinity') + period <= now() ELSE t.lease_until <= now() END;
 
 CREATE OR REPLACE FUNCTION trueup.claim_timer(timer text, period interval, lease interval)
 RETURNS TABLE (name text, token uuid, started_at float8, state jsonb) LANGUAGE sql SET lock_timeout = '2s' AS $$

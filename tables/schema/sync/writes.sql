@@ -30,14 +30,13 @@ END $$;
 -- `counts` that the read failed through the workspace's own fault. The worker tries again itself, and the timer
 -- steps in two seconds later.
 CREATE OR REPLACE FUNCTION trueup.given_back(
-    INOUT w trueup.workspaces, overtaken boolean, counts boolean, stuck_retry interval, OUT q trueup.queue
+    INOUT w trueup.workspaces, overtaken boolean, counts boolean, stuck_retry interval, urgent boolean, OUT q trueup.queue
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    urgent boolean;
     due timestamptz := clock_timestamp();
 BEGIN
     SELECT * INTO q FROM trueup.queue WHERE workspace_id = w.workspace_id;
-    urgent := trueup.is_urgent(q.priority) IS TRUE;
+    urgent := urgent OR trueup.is_urgent(q.priority) IS TRUE;
     IF counts THEN
         -- A try that was brought forward into the back-off adds nothing to it. Otherwise a burst of events would
         -- make a workspace stuck in seconds.
@@ -97,7 +96,8 @@ BEGIN
     END IF;
     w.request_id := request;
     w.synced_at := w.claimed_at;
-    w := trueup.settled(w, w.claimed_revision);
+    w.synced_revision := w.claimed_revision;
+    w.failures := 0;
 END $$;
 
 -- The fenced write, for a batch: [{workspace_id, customer_id, token, subscriptions, dates, keys, meters, invoices, reads,
@@ -113,6 +113,8 @@ DECLARE
     said jsonb;
     answered bigint; -- Set if synced_revision is to stay as it is.
     overtaken boolean;
+    is_refused boolean;
+    is_news boolean;
     counts boolean;
     ending record;
     ended trueup.workspaces[] := '{}';
@@ -145,10 +147,13 @@ BEGIN
 
         overtaken := w.revision <> w.claimed_revision
             OR EXISTS (SELECT FROM trueup.inbox WHERE workspace_id = w.workspace_id AND event_id IS NOT NULL);
+        -- What an overtaken read says may be a passing state, so it is made again. But a workspace whose events never pause
+        -- must not wait for ever, and the read is still newer than what is stored.
+        is_refused := overtaken AND w.overtaken < 2;
         counts := false;
         said := nullif(result -> 'subscriptions', 'null');
         answered := NULL;
-        IF said IS NOT NULL AND NOT overtaken AND result -> 'reads' <> '[]' THEN
+        IF said IS NOT NULL AND NOT is_refused AND result -> 'reads' <> '[]' THEN
             answered := CASE WHEN trueup.store_reads(w, result -> 'reads') THEN w.synced_revision END;
         END IF;
         IF EXISTS (SELECT FROM trueup.bounces) THEN
@@ -165,20 +170,18 @@ BEGIN
             counts := (result ->> 'own_fault')::boolean IS TRUE
                 AND NOT EXISTS (SELECT FROM trueup.budget WHERE outage_ended_at > w.claimed_at);
             outcome := CASE WHEN counts THEN 'failed' ELSE 'deferred' END;
-        ELSIF overtaken THEN
+        ELSIF is_refused THEN
             outcome := 'refused_revision';
-            -- It is not written. If it agrees it still confirms, or a workspace with no gap in its events would lapse.
-            IF w.subscriptions = said AND trueup.dates_agree(w.dates, result -> 'dates') THEN
-                PERFORM trueup.announce(w.workspace_id) WHERE trueup.is_stale(w);
-                w.synced_at := greatest(w.synced_at, w.claimed_at);
-            END IF;
+            w.overtaken := w.overtaken + 1;
         END IF;
 
+        is_news := false;
         IF outcome IS NULL THEN
             ending := trueup.synced(w, said, result -> 'dates', result ->> 'request_id');
             direction := ending.direction;
             outcome := CASE WHEN direction IS NULL THEN 'unchanged' ELSE 'changed' END;
-            IF direction IS NOT NULL AND w.subscriptions <> said AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
+            is_news := w.subscriptions <> said;
+            IF direction IS NOT NULL AND is_news AND w.cause IN ('sweep', 'scan', 'catch_up') THEN
                 drift_found_by := w.cause;
             END IF;
             IF w.cause = 'webhook' THEN
@@ -186,8 +189,14 @@ BEGIN
             END IF;
             w := ending.w;
             w.synced_revision := coalesce(answered, w.synced_revision);
-        ELSE
-            ending := trueup.given_back(w, overtaken, counts, stuck_retry);
+            w.pending_since := w.claimed_at;
+            IF NOT overtaken THEN
+                w := trueup.settled(w, w.synced_revision);
+            END IF;
+        END IF;
+        IF w.due_at IS NOT NULL THEN
+            -- The events that came meanwhile were compared with what was stored then, so after a change they may be urgent.
+            ending := trueup.given_back(w, overtaken, counts, stuck_retry, is_news IS TRUE);
             w := ending.w;
             places := places || ending.q;
             priority := (ending.q).priority;

@@ -92,7 +92,7 @@ BEGIN
         'stripe_budget', jsonb_build_object('configured', b.rate, 'current', b.rate * trueup.current_share(b)),
         'timer_age_seconds', (
             SELECT jsonb_object_agg(name, date_part('epoch', now() - coalesce(succeeded_at, c.installed_at)))
-            FROM trueup.timers WHERE name NOT IN ('topic', 'overage')
+            FROM trueup.timers WHERE name NOT IN ('topic', 'overage', 'renewals')
         ),
         'feed_delay_seconds', (
             SELECT jsonb_object_agg(stage, greatest(date_part('epoch', now() - since), 0)) FROM trueup.feed_backlog

@@ -7,7 +7,7 @@ from trueup.sandbox import billing, periods, render
 from trueup.sandbox.api.call import Call, endpoint
 from trueup.sandbox.billing import PAYMENTS, PRORATIONS
 from trueup.sandbox.errors import ApiError, missing
-from trueup.sandbox.params import CURSORS, PAGING, Params
+from trueup.sandbox.params import BOUNDS, CURSORS, PAGING, Params
 from trueup.sandbox.records import DAY, ENDED, TEST_CLOCK, Item, Price, Subscription, Terms
 from trueup.sandbox.render import Json
 
@@ -214,16 +214,20 @@ def _has_status(status: str, wanted: str | None) -> bool:
     return wanted in ("all", status) or (wanted == "ended" and status in ENDED)
 
 
-@endpoint("GET /v1/subscriptions", f"{PAGING} customer price status test_clock")
+@endpoint("GET /v1/subscriptions", f"{PAGING} {BOUNDS.format('current_period_start')} customer price status test_clock")
 def list_subscriptions(call: Call) -> Json:
     account, params = call.account, call.params
     customer, price, clock = params.get("customer"), params.get("price"), params.get("test_clock")
     status = params.choice("status", _STATUS_FILTERS)
     if clock not in (None, TEST_CLOCK):
         raise missing("test clock", clock or "", "test_clock")
+    by_period = any(name.startswith("current_period_start") for name in params)
+    (since, until), now = params.bounds("current_period_start"), account.now()
 
     def wanted(record: Subscription) -> bool:
         terms = record.terms
+        if by_period and not since <= account.period_start(record, now) <= until:
+            return False
         # Stripe shows subscriptions on a test clock only to a request that names their customer or their clock.
         visible = terms.test_clock if clock else customer is not None or not terms.test_clock
         return (
