@@ -128,6 +128,7 @@ CREATE TABLE trueup.workspaces (
     addons jsonb,
     imported_at timestamptz, -- Set while it has the plan that it had before its import, which is no upgrade
     catalogue_version integer DEFAULT trueup.catalogue_version(), -- The one that plan was derived under. NULL if no catalogue could change it
+    overtaken integer NOT NULL DEFAULT 0, -- Reads that events have voided since it became due. The third is written
     CONSTRAINT a_claim_has_a_lease CHECK ((fence IS NULL) = (lease_until IS NULL)),
     CONSTRAINT a_customer_has_one_workspace UNIQUE (customer_id),
     CONSTRAINT a_paid_plan_can_lapse CHECK (plan IS NULL OR synced_at IS NOT NULL),
@@ -226,6 +227,8 @@ CREATE TABLE trueup.events (
     source text NOT NULL,
     customer_id text,
     twin text, -- Of a thin event that did not name its snapshot: its object and second, until the catch-up meets that
+    past_due text, -- The subscription that it says is past due
+    is_vague boolean NOT NULL DEFAULT false, -- A thin update that no period's end explains
     PRIMARY KEY (event_id)
 );
 CREATE INDEX events_by_age ON trueup.events (received_at);
@@ -265,7 +268,7 @@ CREATE TABLE trueup.queue (
 );
 CREATE INDEX queue_by_time ON trueup.queue (priority, wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX queue_by_turn ON trueup.queue (priority, paid_synced_at NULLS FIRST, queued_at) WHERE wake_at IS NULL;
-CREATE INDEX queue_coverable ON trueup.queue (priority) WHERE coverable;
+CREATE INDEX queue_coverable_by_age ON trueup.queue (priority, queued_at) WHERE coverable;
 CREATE INDEX queue_woken ON trueup.queue (priority) WHERE wakeups > 0;
 
 -- One token bucket and one circuit breaker for all workers.
@@ -307,9 +310,8 @@ CREATE TABLE trueup.workers (
     PRIMARY KEY (worker_id)
 );
 
--- The open account scan. A crash empties it with its ranges and rows, so lost rows never read as absent.
+-- The scans that are open. A crash empties this with their ranges and rows, so lost rows never read as absent.
 CREATE UNLOGGED TABLE trueup.scan (
-    only_row boolean NOT NULL DEFAULT true,
     started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     compared_to text, -- NULL while listing, and then the last customer compared
     own_account boolean,
@@ -318,8 +320,10 @@ CREATE UNLOGGED TABLE trueup.scan (
     revision bigint NOT NULL DEFAULT nextval('trueup.revisions'),
     pages bigint NOT NULL DEFAULT 0,
     stood_in bigint NOT NULL DEFAULT 0,
-    CONSTRAINT one_scan_at_a_time CHECK (only_row),
-    PRIMARY KEY (only_row)
+    name text NOT NULL, -- Of its timer: scan, or renewals
+    renewed_since bigint, -- For renewals: it shows what has renewed or been created since this Unix time
+    downgrades bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (name)
 );
 
 -- What is left to list: subscriptions created in [since, before), after the cursor.
@@ -328,6 +332,8 @@ CREATE UNLOGGED TABLE trueup.scan_ranges (
     since bigint,
     before bigint,
     cursor text,
+    name text NOT NULL,
+    renewed_since bigint,
     PRIMARY KEY (id)
 );
 
@@ -337,7 +343,8 @@ CREATE UNLOGGED TABLE trueup.scan_rows (
     subscription_id text NOT NULL,
     subscription jsonb NOT NULL,
     dates jsonb,
-    PRIMARY KEY (customer_id, subscription_id)
+    name text NOT NULL,
+    PRIMARY KEY (customer_id, name, subscription_id)
 );
 
 -- The start of the last complete listing.

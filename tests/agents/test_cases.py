@@ -268,7 +268,9 @@ async def test_a_restricted_key_is_enough(stack):
         STRIPE_API_KEY=stack.stripe.restricted_key,
         **{f"TRUEUP_{job}_SECONDS": 600 for job in ("SCAN", "SALES_SCAN", "EVENTS")},
     )
-    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name <> 'topic'")
+    await stack.until(
+        "SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name NOT IN ('topic', 'renewals')"
+    )
     await stack.settle()
     assert await stack.plan("w") == TEAM
     assert {request.status for request in stack.stripe.requests[1:]} == {200}

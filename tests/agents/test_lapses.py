@@ -17,17 +17,21 @@ async def stack(stack):
     return stack
 
 
-async def test_an_event_comes_during_every_read(stack):
-    first = stack.faults.stall(customer="cus_w")
+@pytest.mark.parametrize("seats", [1, 4])
+async def test_an_event_comes_during_every_read(stack, seats):
+    stack.account.update_subscription("sub_w", quantity=seats)
+    reading = stack.faults.stall(customer="cus_w")
     await stack.start()
-    await first.reached()
-    second = stack.faults.stall(customer="cus_w")
-    stack.account.emit("customer.subscription.updated", "sub_w")
-    await stack.webhooks.idle()
-    first.release()
-    await second.reached()
+    for _ in range(3):
+        await reading.reached()
+        assert await stack.plan("w") == LAPSED
+        last, reading = reading, stack.faults.stall(customer="cus_w")
+        stack.account.emit("customer.subscription.updated", "sub_w")
+        await stack.webhooks.idle()
+        last.release()
+    await reading.reached()
     row = await stack.row("w")
-    assert (await stack.plan("w"), row["synced_revision"] < row["revision"]) == (TEAM, True)
+    assert (await stack.plan("w"), row["seats"], row["synced_revision"] < row["revision"]) == (TEAM, seats, True)
 
 
 async def test_its_own_read_always_fails(stack):

@@ -18,6 +18,8 @@ CREATE TABLE chaos.writes (
     dates jsonb,
     was_claimed boolean,
     listed_from float8,
+    listing text,
+    stays_due boolean,
     PRIMARY KEY (workspace, id)
 );
 
@@ -33,12 +35,12 @@ CREATE FUNCTION chaos.note_confirmations(only_this text) RETURNS void LANGUAGE s
 $$;
 
 -- Each listing's pages are all read after this.
-CREATE TABLE chaos.listings (opened_at float8);
+CREATE TABLE chaos.listings (name text, opened_at float8);
 
 CREATE FUNCTION chaos.note_listing() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_TABLE_NAME = 'scan' THEN
-        INSERT INTO chaos.listings VALUES (date_part('epoch', clock_timestamp()));
+        INSERT INTO chaos.listings VALUES (NEW.name, date_part('epoch', clock_timestamp()));
     ELSE
         PERFORM chaos.note_confirmations(NULL);
     END IF;
@@ -54,13 +56,15 @@ DECLARE
         WHEN OLD.customer_id IS NULL THEN 'link'
         WHEN (NEW.request_id, NEW.subscriptions, NEW.dates, NEW.synced_revision)
             IS NOT DISTINCT FROM (OLD.request_id, OLD.subscriptions, OLD.dates, OLD.synced_revision) THEN 'confirmation'
-        WHEN NEW.request_id IS NULL THEN 'stand_in'
-        ELSE 'sync'
+        WHEN NEW.request_id IS NOT NULL THEN 'sync'
+        WHEN NEW.subscriptions = OLD.subscriptions THEN 'stand_in'
+        ELSE 'failure'
     END;
+    listing text := (SELECT name FROM trueup.scan WHERE started_at = NEW.synced_at AND kind IN ('stand_in', 'failure'));
     -- A listing also answers the marks that had yet to reach the row.
     cause text := (
         SELECT min(i.cause) FROM trueup.inbox AS i
-        WHERE workspace_id = NEW.workspace_id AND event_id IS NOT NULL AND kind = 'stand_in'
+        WHERE workspace_id = NEW.workspace_id AND event_id IS NOT NULL AND listing IS NOT NULL
     );
 BEGIN
     INSERT INTO chaos.writes VALUES (
@@ -68,7 +72,7 @@ BEGIN
         NEW.workspace_id, NEW.customer_id, date_part('epoch', now()), date_part('epoch', clock_timestamp()),
         coalesce(NEW.plan, 'free'), NEW.seats, date_part('epoch', NEW.synced_at), NEW.synced_revision,
         NEW.request_id, coalesce(cause, OLD.cause), NEW.subscriptions, NEW.dates, OLD.fence IS NOT NULL,
-        (SELECT max(opened_at) FROM chaos.listings WHERE kind = 'stand_in')
+        (SELECT max(opened_at) FROM chaos.listings WHERE name = listing), listing, NEW.due_at IS NOT NULL
     );
     PERFORM chaos.note_confirmations(NEW.workspace_id);
     RETURN NULL;

@@ -15,7 +15,8 @@ from tests.chaos.purchases import purchases
 _PRICES = {"business": {"price_business"}, "team": {"price_team_monthly", "price_team_yearly"}}
 _FREE = ("free", None)
 _ENDED = ("canceled", "incomplete_expired")
-_SYNCS = ("sync", "stand_in")
+_LISTED = ("stand_in", "failure")
+_SYNCS = ("sync", *_LISTED)
 
 
 class Violation(NamedTuple):
@@ -89,11 +90,11 @@ def truth(history):
 
 
 def listing(history):
-    """What a listing confirms or stores was true at some moment since its start, and it stores periods alone.
+    """What a listing vouches for was true at some moment since its start, and it stores only periods and failures.
 
     Its pages are no snapshot, so each subscription is judged by itself.
     """
-    for write in [*history.confirmations, *(write for write in history.writes if write.kind == "stand_in")]:
+    for write in [*history.confirmations, *(write for write in history.writes if write.kind in _LISTED)]:
         if write.subscriptions is None:
             yield f"{write} confirms a workspace that was never read"
             continue
@@ -102,16 +103,18 @@ def listing(history):
         for each in set(stored).union(*states):
             if stored.get(each) not in [state.get(each) for state in states]:
                 yield f"{write} vouches for {each} as it never was since the listing began"
-        for each in stored if write.kind == "stand_in" else ():
+        for each in stored if write.kind in _LISTED else ():
             periods = {price: (p["start"], p["end"]) for price, p in write.dates[each]["periods"].items()}
             if periods not in [state.get(each) for state in _since_its_sync(history.periods, write)]:
                 yield f"{write} has a period that {each} never had since the listing began"
     for writes in _by("workspace", history.writes).values():
         for before, write in pairwise(writes):
-            if write.kind == "stand_in" and write.was_claimed:
+            if write.kind in _LISTED and write.was_claimed:
                 yield f"{write} stood in for a sync that was under way"
             if write.kind == "stand_in" and _apart_from_periods(before) != _apart_from_periods(write):
                 yield f"{write} changed more than the periods of {before}"
+            if write.kind == "failure" and _apart_from_failures(before, write) != _apart_from_failures(write, write):
+                yield f"{write} changed more than the periods and the failures of {before}"
 
 
 def limits(history):
@@ -133,10 +136,10 @@ def events(history):
     """Every acknowledged event is followed by a sync, or a listing in its stead, that read Stripe after it came in.
 
     Sweeps read everything sooner or later, so "some sync followed" would hold even if events were thrown away. Hence
-    a sync asked for by a sweep or a scan does not count, and no older read may land after the acknowledgement: a
-    write clears the workspace's unfinished work, and would clear this event's with it.
+    a sync asked for by a sweep or a scan does not count, and no older read that lands after the acknowledgement
+    may clear the workspace's unfinished work, and this event's with it.
     """
-    syncs = _by("customer", (write for write in history.writes if write.kind in _SYNCS))
+    syncs = _by("customer", (write for write in history.writes if write.kind in _SYNCS and not write.stays_due))
     for customer, acks in _by("customer", history.acks).items():
         landed = sorted(syncs[customer], key=attrgetter("began"))
         asked_for = [write for write in landed if write.cause not in ("sweep", "scan", None)]
@@ -244,6 +247,12 @@ def _apart_from_periods(write):
         for each, its in (write.dates or {}).items()
     }
     return write.plan, write.seats, write.subscriptions, dates
+
+
+def _apart_from_failures(write, later):
+    failed = {each["id"] for each in later.subscriptions if each["status"] == "past_due"}
+    _, _, subscriptions, dates = _apart_from_periods(write)
+    return [each | {"status": None} if each["id"] in failed else each for each in subscriptions], dates
 
 
 def _bounded(history, races, allowed):

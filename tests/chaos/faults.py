@@ -288,10 +288,13 @@ async def stripe_rate_limits(cluster, chance):
 
 
 async def storm(cluster, chance):
-    """Every payer renews, with a budget too small to read them all, until a listing has answered some of the events."""
+    """Every payer renews or fails to, with too small a budget to read them, until listings have answered some."""
     account = cluster.account
-    answered = "SELECT count(*) FROM chaos.writes WHERE kind = 'stand_in' AND cause = 'webhook'"
-    before = await cluster.value(answered)
+    answered = """
+        SELECT count(*) FILTER (WHERE listing = 'renewals') > 0 AND count(*) FILTER (WHERE kind = 'failure') > 0
+        FROM chaos.writes WHERE cause = 'webhook' AND at > $1
+    """
+    began = time.time()
 
     async def renew():
         await cluster.value("UPDATE trueup.budget SET share = least(share, 0.04)")
@@ -303,9 +306,9 @@ async def storm(cluster, chance):
         ]
         for subscription in payers:
             with account.quietly() if chance.random() < 0.05 else contextlib.nullcontext():
-                account.renew_subscription(subscription)
+                account.renew_subscription(subscription, fail=chance.random() < 0.1)
         await asyncio.sleep(chance.uniform(2, 4))
-        return await cluster.value(answered) > before
+        return await cluster.value(answered, began)
 
     await until(renew, "a listing to stand in for renewals' syncs", timeout=180)
     await cluster.value("UPDATE trueup.budget SET share = 1")

@@ -16,7 +16,9 @@ class Write:
     """A committed change to a workspace's plan, dates, sync time or link. Its ids are in commit order."""
 
     id: int
-    kind: str  # sync, stand_in (a listing's, for a sync), confirmation, link or unlink
+    kind: (
+        str  # sync, stand_in (a listing's, for a sync), failure (the same, with a change), confirmation, link or unlink
+    )
     workspace: str
     customer: str | None
     began: float  # its transaction
@@ -31,6 +33,8 @@ class Write:
     dates: dict | None = None
     was_claimed: bool = False
     listed_from: float | None = None  # a stand-in's pages were all read after this
+    listing: str | None = None  # its timer
+    stays_due: bool = False
 
 
 @dataclass(frozen=True)

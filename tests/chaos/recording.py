@@ -18,8 +18,10 @@ _REPAIRS = """
     SELECT count(*) FILTER (WHERE kind = 'sync' AND cause = 'sweep') AS "syncs by sweep",
            count(*) FILTER (WHERE kind = 'sync' AND cause = 'scan') AS "syncs by scan",
            (SELECT count(*) FROM chaos.confirmations) AS "confirmations by scan",
-           count(*) FILTER (WHERE kind = 'confirmation') AS "confirmations by an overtaken read",
-           count(*) FILTER (WHERE kind = 'stand_in') AS "stand-ins by scan",
+           count(*) FILTER (WHERE kind = 'sync' AND stays_due) AS "overtaken reads written",
+           count(*) FILTER (WHERE listing = 'scan') AS "stand-ins by scan",
+           count(*) FILTER (WHERE listing = 'renewals') AS "stand-ins by a listing of renewals",
+           count(*) FILTER (WHERE kind = 'failure') AS "failures stored by a listing",
            (SELECT count(*) FROM trueup.events WHERE source = 'catch_up') AS "events caught up"
     FROM chaos.writes
 """

@@ -7,7 +7,7 @@ REMOVALS = {
     "token": [("finish_claims", r"w\.fence IS DISTINCT FROM \(result ->> 'token'\)::uuid", "false")],
     # The second edit only spares the run an hour's wait for the sales whose events are wiped out.
     "revision": [
-        ("finish_claims", r"ELSIF overtaken THEN", "ELSIF false THEN"),
+        ("finish_claims", r"overtaken := w\.revision[^;]+;", "overtaken := false;"),
         ("in_hand_until", r"01:00:00", "00:00:02"),
     ],
     "guard": [("take_limit", r"INSERT INTO trueup\.guards [^;]+;", "")],
@@ -35,9 +35,10 @@ CONDITIONS = {
         ("compare_step", _SAME, "coalesce(stored.subscriptions, '{}') @> coalesce(listed.subscriptions, '{}')")
     ],
     "listing agrees": [("compare_step", _SAME, "(listed.subscriptions IS NULL) = (stored.subscriptions IS NULL)")],
-    "overtaken read agrees": [("finish_claims", r"IF w\.subscriptions = said[^;]+? THEN", "IF true THEN")],
-    "dated at its start": [("report_scan", _COMPLETED, f"{_COMPLETED} started_at = now(),")],
-    "revision at its start": [("report_scan", _COMPLETED, f"{_COMPLETED} revision = DEFAULT,")],
+    "overtaken read leaves it due": [("finish_claims", r"IF NOT overtaken THEN", "IF true THEN")],
+    "older claim refused anew": [("compare_step", r", overtaken = 0", "")],
+    "dated at its start": [("compare_scan", _COMPLETED, f"{_COMPLETED} started_at = now(),")],
+    "revision at its start": [("compare_scan", _COMPLETED, f"{_COMPLETED} revision = DEFAULT,")],
     "complete": [("open_scan", r"END IF;", "ELSE DELETE FROM trueup.scan_ranges; END IF;")],
     "unclaimed": [("compare_step", r" AND w\.fence IS NULL", "")],
     "row's revision lower": [("compare_step", _LOWER, "coalesce(waiting.revision, 0)")],
@@ -47,6 +48,15 @@ CONDITIONS = {
     ],
     "period alone": [("compare_step", r" AND listed\.dates_agree IS NOT FALSE", "")],
     "own read otherwise": [("compare_step", r"PERFORM trueup\.mark_due\(to_read[^;]+;", "")],
+    "failure announced": [("with_failures", r"AND past_due = each ->> 'id'", "")],
+    "announced since the last sync": [("with_failures", r" AND received_at > w\.synced_at", "")],
+    "newest listing": [("with_failures", r"s\.started_at < greatest", "false AND s.started_at < greatest")],
+    "unwritten failure differs": [("compare_step", r"with_failures IS NULL OR is_held", "true")],
+    "claimed failure differs": [("compare_step", r"has_older_claim AND with_failures IS NULL", "has_older_claim")],
+    "synced since the line": [("compare_step", r">= to_timestamp\(s\.renewed_since\)", ">= to_timestamp(0)")],
+    "new ones unfiltered": [("open_scan", r"WHEN cut <= line", "WHEN true")],
+    "new ones first": [("save_scan_page", r"AND renewed_since IS NULL", "AND false")],
+    "renewals confirm nobody": [("compare_scan", r"timer = 'scan' AND s\.own_account", "s.own_account")],
 }
 
 _DEFINITION = "SELECT pg_get_functiondef(CASE WHEN $1 ~ '[(]' THEN to_regprocedure($1)::oid ELSE to_regproc($1) END)"

@@ -26,6 +26,10 @@ def is_a_later_page(request):
     return is_a_page(request) and "starting_after" in request.query
 
 
+def is_for_new_ones(request):
+    return is_a_page(request) and "current_period_start[gte]" not in request.query
+
+
 class Scene:
     """Workspace `w` pays and has been read. So has `other`, which shows a listing to be of this account."""
 
@@ -49,8 +53,8 @@ class Scene:
     async def __aexit__(self, *error):
         await self._reader.__aexit__(*error)
 
-    async def add(self, *workspaces):
-        await self.stack.add(*workspaces)
+    async def add(self, *workspaces, **subscription):
+        await self.stack.add(*workspaces, **subscription)
         self.links |= {workspace: f"cus_{workspace}" for workspace in workspaces}
         await self.prepared()
 
@@ -59,9 +63,9 @@ class Scene:
         await self.work()
         self._began = time.time()
 
-    async def renew(self, *subscriptions):
+    async def renew(self, *subscriptions, fail=False):
         for subscription in subscriptions or ["sub_w"]:
-            self.account.renew_subscription(subscription)
+            self.account.renew_subscription(subscription, fail=fail)
         await self.stack.webhooks.idle()
 
     async def change(self, subscription="sub_w", **terms):
@@ -96,9 +100,22 @@ class Scene:
             if (await self.stack.row(workspace))["due_at"]:
                 await self.land(await self.read(workspace))
 
-    async def scan(self):
+    async def overtaken(self, times):
+        """Reads of `w` that each land after a further event."""
+        for _ in range(times):
+            read = await self.read()
+            await self.renew()
+            await self.land(read)
+
+    async def scan(self, timer="scan"):
         db = self.stack.db
-        run = await timers.claim(db, "scan", 0, _LEASE_SECONDS)
+        # As if a worker had begun it: a listing of renewals would not pay here.
+        await self.stack.sql.execute(
+            "UPDATE trueup.timers SET fence = gen_random_uuid(), lease_until = now(), started_at = now() "
+            "WHERE name = $1",
+            timer,
+        )
+        run = await timers.claim(db, timer, 0, _LEASE_SECONDS)
         try:
             await timers.finish(db, run, await AccountScan(db, self._reader, self._budget).run(run))
         except asyncio.CancelledError:
@@ -106,11 +123,11 @@ class Scene:
             raise
 
     @contextlib.asynccontextmanager
-    async def listing(self, held=is_a_page):
+    async def listing(self, held=is_a_page, timer="scan"):
         """The block runs while a page is on its way back from Stripe. It gets the task, which it may cancel."""
         stall = self.stack.faults.stall(when=held)
         async with asyncio.TaskGroup() as tasks:
-            scanning = tasks.create_task(self.scan())
+            scanning = tasks.create_task(self.scan(timer))
             await stall.reached()
             yield scanning
             stall.release()

@@ -128,6 +128,8 @@ def stood_in(end=2, **changes):
         ("listing", stood_in(end=1), "has a period"),
         ("listing", stood_in(was_claimed=True), "under way"),
         ("listing", stood_in(seats=2), "more than the periods"),
+        ("listing", stood_in(kind="failure", subscriptions=[]), "more than the periods and the failures"),
+        ("truth", stood_in(kind="failure", seats=2), "never true"),
         ("events", stood_in() | {"acks": [Ack("evt", "cus", 16, 16)]}, "wiped out"),
         ("limits", {"races": [Race("w", 1, 0, 3, 0, 0)]}, "grew past"),
         ("limits", {"races": [Race("w", 3, 1, 5, 2, 0)]}, "grew past"),

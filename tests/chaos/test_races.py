@@ -4,7 +4,8 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.removals import CONDITIONS, remove
-from tests.chaos.scene import Scene, is_a_later_page
+from tests.chaos.scene import Scene, is_a_later_page, is_for_new_ones
+from trueup.sandbox.records import DAY
 
 STORIES, CATCHES = {}, {}
 
@@ -147,20 +148,140 @@ async def a_listing_resumed_after_a_crash(scene):
     await scene.scan()
 
 
-@race(w="confirmation, sync")
-async def an_overtaken_read_that_agrees(scene):
-    await scene.renew()
-    read = await scene.read()
-    await scene.renew()
-    await scene.land(read)
-
-
-@race({"overtaken read agrees": "truth"}, w="sync")
-async def an_overtaken_read_that_differs(scene):
+@race(w="sync")
+async def two_overtaken_reads(scene):
     await scene.change(quantity=2)
+    await scene.overtaken(2)
+
+
+@race({"overtaken read leaves it due": "events"}, w="sync, sync")
+async def events_that_never_pause(scene):
+    await scene.change(quantity=2)
+    await scene.overtaken(3)
+
+
+@race({"older claim refused anew": "listing"}, w="confirmation, sync")
+async def a_third_overtaken_read_from_before_the_listing(scene):
+    await scene.change(quantity=2)
+    await scene.overtaken(2)
     read = await scene.read()
-    await scene.renew()
+    scene.change_quietly(quantity=1)
+    await scene.scan()
     await scene.land(read)
+
+
+@race(w="failure")
+async def a_failed_renewal(scene):
+    await scene.renew(fail=True)
+    await scene.scan()
+
+
+@race(w="stand_in")
+async def a_failed_renewal_that_is_then_paid(scene):
+    await scene.renew(fail=True)
+    await scene.change(status="active")
+    await scene.scan()
+
+
+@race({"unwritten failure differs": "listing"}, w="sync")
+async def an_event_during_the_listing_of_a_failure(scene):
+    await scene.renew(fail=True)
+    async with scene.listing():
+        await scene.change(quantity=2)
+
+
+@race({"claimed failure differs": "listing"}, w="sync")
+async def a_failure_that_is_being_read(scene):
+    await scene.renew(fail=True)
+    read = await scene.read()
+    await scene.scan()
+    await scene.land(read)
+
+
+@race({"failure announced": "truth", "announced since the last sync": "truth"}, w="sync")
+async def two_subscriptions_that_fail_in_turn(scene):
+    scene.account.seed(150)
+    old = _put_one_on_the_second_page(scene, "w")
+    for status in ("past_due", "active"):
+        await scene.change(status=status)
+        await scene.change(old, status=status)
+    await scene.prepared()
+    await scene.renew(fail=True)
+    # The pages show both as past due, which they never were together.
+    async with scene.listing():
+        scene.change_quietly(status="active")
+        scene.change_quietly(old, status="past_due")
+
+
+async def _long_subscribed(scene):
+    """`old` subscribed days ago, and the account has been listed since."""
+    await scene.add("old", created=scene.account.now() - 5 * DAY)
+    await scene.scan()
+    await scene.prepared()
+
+
+def _subscribe_again_quietly(scene, **subscription):
+    with scene.account.quietly():
+        return scene.account.create_subscription("cus_old", ["price_business"], **subscription)
+
+
+@race(old="failure", w="stand_in")
+async def a_listing_of_renewals(scene):
+    await _long_subscribed(scene)
+    await scene.renew("sub_old", fail=True)
+    await scene.renew()
+    await scene.scan("renewals")
+
+
+@race({"renewals confirm nobody": "listing"}, old="sync")
+async def a_silent_change_that_a_listing_of_renewals_does_not_show(scene):
+    await _long_subscribed(scene)
+    scene.change_quietly("sub_old", quantity=2)
+    await scene.scan("renewals")
+    await scene.change("sub_old", quantity=3)
+
+
+@race({"new ones unfiltered": "truth"}, old="sync")
+async def a_failure_beside_a_silent_backdated_subscription(scene):
+    await _long_subscribed(scene)
+    now = scene.account.now()
+    new = scene.account.subscriptions.get(_subscribe_again_quietly(scene, status="trialing", trial_end=now + DAY))
+    new.terms = new.terms._replace(trial_start=now - DAY)
+    await scene.renew("sub_old", fail=True)
+    await scene.scan("renewals")
+
+
+@race({"new ones first": "truth"}, old="sync")
+async def a_failure_that_is_listed_before_a_silent_new_subscription(scene):
+    await _long_subscribed(scene)
+    _subscribe_again_quietly(scene)
+    await scene.renew("sub_old", fail=True)
+    async with scene.listing(is_for_new_ones, "renewals"):
+        await scene.stack.until("SELECT count(*) = 1 FROM trueup.scan_ranges")
+
+
+@race({"synced since the line": "truth"}, old="sync")
+async def a_failure_beside_a_subscription_that_was_missed_long_ago(scene):
+    await _long_subscribed(scene)
+    await scene.stack.age("old", days=2)
+    await scene.stack.sql.execute("DELETE FROM chaos.writes WHERE workspace = 'old'")
+    await scene.prepared()
+    _subscribe_again_quietly(scene, created=scene.account.now() - DAY)
+    await scene.renew("sub_old", fail=True)
+    await scene.scan("renewals")
+
+
+@race({"newest listing": "listing"}, w="confirmation, sync")
+async def a_failure_that_a_later_listing_has_found_paid(scene):
+    await scene.scan()
+    await scene.prepared()
+    await scene.renew(fail=True)
+    holder = await scene.stack.connect()
+    async with scene.listing(is_for_new_ones, "renewals"):
+        scene.change_quietly(status="active")
+        async with holder.transaction():
+            await holder.execute("SELECT FROM trueup.workspaces WHERE workspace_id = 'w' FOR UPDATE")
+            await scene.scan()
 
 
 @pytest.mark.parametrize("play", STORIES)

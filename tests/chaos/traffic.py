@@ -30,7 +30,9 @@ class Traffic:
             account.create_price("price_business")
             account.create_price("price_unlisted")
             for name in BUSY + CALM:
-                self._change(account.create_customer(f"cus_{name}"))
+                # Long ago, so that a listing of renewals shows only those that have renewed.
+                customer, created = account.create_customer(f"cus_{name}"), account.now() - chance.randrange(10**7)
+                account.create_subscription(customer, chance.choice(_PRICES), chance.choice(_STATUSES), created=created)
 
     def step(self):
         chance = self._chance

@@ -100,6 +100,19 @@ async def test_subscription_filters(sb, api):
     assert (await api.prices.retrieve_async("price_addon")).product == "prod_addon"
 
 
+async def test_a_list_by_period_follows_renewals_and_the_clock(sb, api):
+    account, now = sb.account, sb.account.now()
+    for name, days in (("old", 10), ("renewed", 11), ("new", 0)):
+        account.create_subscription(account.create_customer(), id=name, created=now - days * 86_400)
+    lately = {"current_period_start": {"gte": now - 3600}}
+    assert await ids(api.subscriptions, **lately) == ["new"]
+    assert await ids(api.subscriptions, current_period_start={"lt": now - 3600}) == ["old", "renewed"]
+    account.renew_subscription("renewed")
+    assert await ids(api.subscriptions, **lately) == ["new", "renewed"]
+    account.clock = lambda: now + 25 * 86_400
+    assert await ids(api.subscriptions, **lately) == ["new", "old", "renewed"]
+
+
 @pytest.mark.parametrize("scope", [{}, {"customer": "cus_A"}])
 async def test_paging_follows_created_then_order_of_creation(sb, api, scope):
     sb.account.create_customer("cus_A")

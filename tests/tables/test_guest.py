@@ -88,6 +88,7 @@ async def frozen_backends(stack):
             break
         except asyncpg.LockNotAvailableError:  # To wait for the second could be a deadlock.
             await stack.root.execute("ROLLBACK")
+    posting = asyncio.create_task(post(stack))  # Beside the tick and a claim.
     await until(lambda: stack.sql.fetchval(f"SELECT count(*) = {POOL} FROM pg_locks WHERE NOT granted"))
     pids = [row["pid"] for row in await connections(stack)]
     for pid in pids:
@@ -98,6 +99,7 @@ async def frozen_backends(stack):
     finally:
         for pid in pids:
             os.kill(pid, signal.SIGCONT)
+        await posting
 
 
 @pytest.mark.parametrize("stall", [a_lock, a_missing_standby, frozen_backends])

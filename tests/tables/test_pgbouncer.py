@@ -62,7 +62,9 @@ async def test_installing_importing_syncing_and_limiting(pooled):
         stack.account.cancel_subscription(f"sub_seed_{number}")
     await stack.settle()
     assert await stack.plans() == {"team": 40, "free": 10}
-    await stack.until("SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name <> 'topic'")
+    await stack.until(
+        "SELECT bool_and(succeeded_at IS NOT NULL) FROM trueup.timers WHERE name NOT IN ('topic', 'renewals')"
+    )
     for command in (["sync", "7", "--wait"], ["status"], ["doctor"]):
         assert (await stack.cli(*command)).code == 0
     for service in services:

@@ -1,6 +1,7 @@
 """Which events wake a worker, and how soon a workspace may be read again. No process runs."""
 
 from datetime import timedelta
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -70,3 +71,24 @@ async def test_a_second_read_waits_only_in_an_urgent_crowd(stack, waiting, lane,
     row = await stack.row("w")
     until = row["pending_since"] + timedelta(seconds=1) if waits else row["claimed_at"]
     assert row["paced_until"] == until
+
+
+async def test_after_an_overtaken_read_has_stored_a_change_the_next_is_urgent(stack):
+    """The events that overtook it were no news to the row as it was."""
+    row, priorities = await stack.row("w"), []
+    said = [row["subscriptions"][0] | {"status": "past_due"}]
+    event = partial(
+        events.Event,
+        type="customer.subscription.updated",
+        livemode=None,
+        customer_id=row["customer_id"],
+        hint=row["subscriptions"][0],
+    )
+    await events.accept(stack.db, [event("evt_first")], "webhook", 0)
+    for number in range(3):
+        await stack.skip_the_wait("w")
+        (claim,) = await sync.claim(stack.db, ["w"], Priority.EVENT, 1e6, 600)
+        await events.accept(stack.db, [event(f"evt_{number}")], "webhook", 0)
+        (finished,) = await sync.finish(stack.db, [sync.Result("w", claim.customer_id, claim.token, said)], 3600)
+        priorities.append((finished.outcome, finished.priority))
+    assert priorities == [*[("refused_revision", Priority.EVENT)] * 2, ("changed", Priority.URGENT)]

@@ -13,7 +13,7 @@ from tests.tables.test_installing import program, structure
 
 BUSY = [f"busy{number}" for number in range(24)]
 QUIET = ["payer", "leaver", "unlinked", "seats", "unpaid", "partner"]
-# An open scan of schema 9 holds only copies of Stripe's pages, and begins again.
+# An open scan holds only copies of Stripe's pages, and begins again.
 SCAN = ("scan", "scan_ranges", "scan_rows")
 # What trueup no longer stores, or stores under another name, and what says how it was installed.
 GONE = "^(override_|pass_|is_first_pass|phases|emit)|^(moves|written_meanwhile|migrations|definitions)$"
@@ -24,7 +24,7 @@ COLUMNS = f"""
     WHERE relnamespace = 'trueup'::regnamespace AND attnum > 0 AND NOT attisdropped
         AND (relkind = 'r' OR relname IN ('entitlements', 'entitlement_details', 'latest_changes'))
         AND relname !~ '{GONE}' AND attname !~ '{GONE}'
-        AND (relname, attname) NOT IN (('workspaces', 'urgent'), ('config', 'extended_until'))
+        AND (relname, attname) NOT IN (('workspaces', 'urgent'), ('config', 'extended_until'), ('scan', 'only_row'))
     GROUP BY 1
 """
 FILES = f"""
@@ -111,15 +111,15 @@ async def test_a_dump_with_every_table_filled_opens_whole_and_unfinished_work_is
         for each in (stack, restored):
             assert (await each.cli("migrate")).code == 0
             after = await contents(each, columns)
-            for timer in ("sales_scan", "overage"):
+            for timer in ("sales_scan", "overage", "renewals"):
                 after["timers"].remove(f"({timer},,,,,{{}})")
             lookups = await each.sql.fetch("SELECT object_id, event_id FROM trueup.unread WHERE kind = 'subscription'")
             assert [f"({subscription},{event}" for subscription, event in lookups] == [
                 ",".join(row.split(",")[:2]) for row in before["lookups"]
             ]
+            assert [after.pop(table) for table in SCAN] == [[], [], []]
             if version == 9:
                 after["timers"].remove("(topic,,,,,{})")
-                assert [after.pop(table) for table in SCAN] == [[], [], []]
             else:
                 after["grants"] = [row for row in after["grants"] if not row.startswith("(partner,")]
             assert after == {table: before[table] for table in after}

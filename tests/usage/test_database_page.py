@@ -117,8 +117,8 @@ async def test_data_only(source, bare_stack, is_set_up):
 
 async def test_production_to_staging(source, bare_stack):
     await source.sql.execute("""
-        UPDATE trueup.config SET livemode = true; INSERT INTO trueup.scan DEFAULT VALUES;
-        INSERT INTO trueup.scan_ranges (cursor) VALUES ('sub_live');
+        UPDATE trueup.config SET livemode = true; INSERT INTO trueup.scan (name) VALUES ('scan');
+        INSERT INTO trueup.scan_ranges (name, cursor) VALUES ('scan', 'sub_live');
         INSERT INTO trueup.unlinked_payers VALUES ('c', 's', 'team')
     """)
     await shell(source, bare_stack, recipe("Production to staging"))

@@ -42,7 +42,7 @@ FILL = """
     INSERT INTO trueup.meter_customers (customer_id, meter, identifier, since) VALUES ('cus_{w}', 'extra', '', now());
     INSERT INTO trueup.meter_comparisons VALUES ('cus_{w}', 'extra', now(), now(), 1);
     INSERT INTO trueup.former_customers VALUES ('cus_{w}', '[]', NULL, now());
-    INSERT INTO trueup.scan_rows VALUES ('cus_{w}', 'sub_{w}', '{{}}');
+    INSERT INTO trueup.scan_rows VALUES ('cus_{w}', 'sub_{w}', '{{}}', NULL, 'renewals');
     INSERT INTO trueup.unlinked_payers VALUES ('cus_{w}', 'sub_{w}', 'team');
 """
 
@@ -181,7 +181,7 @@ CROWD = """
     SELECT 'cs_' || n, 'session', c, w, w, 'paid', now(), s, ARRAY[s], '{{}}', now(), now() FROM ids;
     INSERT INTO trueup.sale_lines SELECT 'cs_' || n, 'price', NULL, 1, 0, 1 FROM ids;
     INSERT INTO trueup.events (event_id, type, source, customer_id) SELECT 'evt_' || n, 't', 'webhook', c FROM ids;
-    INSERT INTO trueup.scan_rows SELECT c, s, '{{}}' FROM ids;
+    INSERT INTO trueup.scan_rows SELECT c, s, '{{}}', NULL, 'scan' FROM ids;
     INSERT INTO trueup.unlinked_payers SELECT c, s, 'team' FROM ids;
     INSERT INTO trueup.unconfirmed SELECT w, now() FROM ids;
     INSERT INTO trueup.inbox SELECT w, n, 'request', true FROM ids;

@@ -16,12 +16,16 @@ BEGIN
 END $$;
 
 -- A stored plan, or NULL if the workspace pays for add-ons alone.
-CREATE OR REPLACE FUNCTION trueup.paid_plan(plan text) RETURNS text
-LANGUAGE sql STABLE RETURN nullif(plan, (SELECT base_plan FROM trueup.config));
+CREATE OR REPLACE FUNCTION trueup.paid_plan(plan text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN nullif(plan, (SELECT base_plan FROM trueup.config));
+END $$;
 
 -- Whether any of a plan's values depends on the number of seats.
-CREATE OR REPLACE FUNCTION trueup.follows_seats(plan text) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM trueup.plans WHERE name = plan AND (per_seat <> '{}' OR quotas @? '$.*.per_seat'));
+CREATE OR REPLACE FUNCTION trueup.follows_seats(plan text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM trueup.plans WHERE name = plan AND (per_seat <> '{}' OR quotas @? '$.*.per_seat'));
+END $$;
 
 CREATE OR REPLACE FUNCTION trueup.has_arrears(subscriptions jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE RETURN subscriptions @> '[{"status": "past_due"}]';

@@ -51,7 +51,7 @@ DECLARE
     never_paid boolean := was.status = 'trialing'
         OR (was.status = 'past_due' AND to_timestamp((dates -> 'trial_end')::bigint) >= trueup.period_start(dates));
 BEGIN
-    IF trueup.paid_plan(w.plan) IS DISTINCT FROM trueup.paid_plan(was.plan) THEN
+    IF w.plan IS DISTINCT FROM was.plan AND trueup.paid_plan(w.plan) IS DISTINCT FROM trueup.paid_plan(was.plan) THEN
         RETURN trueup.record_change(w, was.plan, w.plan, w.cause, w.event_id, request, (
             CASE WHEN never_paid AND NOT w.subscriptions @> jsonb_build_array(
                 jsonb_build_object('id', was.subscription_id, 'status', 'trialing')

@@ -90,7 +90,7 @@ CREATE OR REPLACE FUNCTION trueup.sales_scan_period(period interval) RETURNS int
 BEGIN
     RETURN (
         SELECT CASE
-            WHEN trueup.sells() AND EXISTS (SELECT FROM trueup.purchase_terms WHERE (state -> 'stamps' ? stamp) IS NOT TRUE) THEN '0'
+            WHEN EXISTS (SELECT FROM trueup.purchase_terms WHERE (state -> 'stamps' ? stamp) IS NOT TRUE) THEN '0'
             WHEN state -> 'missing' <> '[]' THEN least(period, '1 hour')
             ELSE period
         END

@@ -2,8 +2,8 @@
 -- that it stores, besides a new period, is a failed payment that an event has told of. It locks and writes no row that it
 -- merely confirms. A listing of renewals confirms none.
 
--- A workspace's subscriptions, with those past due that both the listing and an event since its last sync say are so.
--- A listing's pages are no snapshot, so by itself it could show a state that the customer never had.
+-- A workspace's subscriptions, with those past due that an event since its last sync has said are so. A listing
+-- must agree with this. Its pages are no snapshot, so by itself it could show a state that the customer never had.
 CREATE OR REPLACE FUNCTION trueup.with_failures(w trueup.workspaces, s trueup.scan) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- A later listing of the account may have confirmed that it is not.
@@ -12,9 +12,6 @@ BEGIN
     END IF;
     RETURN coalesce((
         SELECT jsonb_agg(CASE WHEN NOT trueup.has_ended(each ->> 'status') AND EXISTS (
-            SELECT FROM trueup.scan_rows WHERE (name, customer_id, subscription_id) = (s.name, w.customer_id, each ->> 'id')
-                AND subscription ->> 'status' = 'past_due'
-        ) AND EXISTS (
             SELECT FROM trueup.events WHERE customer_id = w.customer_id AND received_at > w.synced_at AND past_due = each ->> 'id'
         ) THEN each || '{"status": "past_due"}' ELSE each END ORDER BY place)
         FROM jsonb_array_elements(w.subscriptions) WITH ORDINALITY AS stored (each, place)

@@ -79,7 +79,7 @@ END $$;
 -- account is our own.
 CREATE OR REPLACE FUNCTION trueup.report_scan(began timestamptz) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    ANALYZE trueup.scan_rows (name, customer_id);
+    ANALYZE trueup.scan_rows (customer_id, name);
     PERFORM trueup.note_listed_payers(began);
 
     -- Subscriptions alike in status and items are judged once.

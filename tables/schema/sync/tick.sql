@@ -8,9 +8,16 @@ LANGUAGE plpgsql SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off 
 SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
+    priorities CONSTANT smallint[] := ARRAY[{{URGENT}}, {{LINK}}, {{EVENT}}, {{PAID}}, {{UNPAID}}];
     moment timestamptz;
     chosen text[];
 BEGIN
+    -- On an ordinary day, all that is queued has been woken by its event, and is being read.
+    IF NOT EXISTS (SELECT FROM trueup.inbox) AND NOT EXISTS (SELECT FROM trueup.queue WHERE wake_at IS NULL) AND NOT EXISTS (
+        SELECT FROM trueup.queue WHERE priority = ANY (priorities) AND wake_at <= statement_timestamp()
+    ) THEN
+        RETURN;
+    END IF;
     IF NOT pg_try_advisory_xact_lock(hashtextextended('trueup tick', 0)) THEN
         RETURN;
     END IF;
@@ -20,7 +27,7 @@ BEGIN
     END IF;
     moment := clock_timestamp();
     chosen := ARRAY(
-        SELECT q.workspace_id FROM unnest(ARRAY[{{URGENT}}, {{LINK}}, {{EVENT}}, {{PAID}}, {{UNPAID}}]) AS each (priority),
+        SELECT q.workspace_id FROM unnest(priorities) AS each (priority),
         LATERAL (
             SELECT workspace_id FROM trueup.queue WHERE priority = each.priority AND wake_at <= moment
             ORDER BY wake_at LIMIT cap FOR NO KEY UPDATE SKIP LOCKED
@@ -62,31 +69,43 @@ BEGIN
 END $$;
 
 -- The period by which a timer is to be claimed now; NULL if it has nothing to do.
-CREATE OR REPLACE FUNCTION trueup.period_now(t trueup.timers, period interval) RETURNS interval LANGUAGE sql STABLE RETURN CASE
-    WHEN t.fence IS NOT NULL THEN period
-    WHEN t.name = 'sales_scan' THEN trueup.sales_scan_period(period)
-    WHEN t.name = 'overage' THEN trueup.overage_period(period)
-    WHEN t.name IN ('scan', 'renewals') AND t.name = trueup.listing_that_pays() THEN '0'
-    WHEN t.name <> 'renewals' THEN period
-END;
+CREATE OR REPLACE FUNCTION trueup.period_now(t trueup.timers, period interval) RETURNS interval
+LANGUAGE plpgsql STABLE SET lock_timeout = '2s' AS $$
+BEGIN
+    RETURN CASE
+        WHEN t.fence IS NOT NULL THEN period
+        WHEN t.name = 'sales_scan' THEN trueup.sales_scan_period(period)
+        WHEN t.name = 'overage' THEN trueup.overage_period(period)
+        WHEN t.name IN ('scan', 'renewals') AND t.name = trueup.listing_that_pays() THEN '0'
+        WHEN t.name <> 'renewals' THEN period
+    END;
+END $$;
 
 -- The jobs that have work: of the timers in `periods`, {name: seconds}, and those named here. `news` is for the topic.
+-- Postgres sets up every part of a query, needed or not. So what few installations use is asked apart.
 CREATE OR REPLACE FUNCTION trueup.due_jobs(periods jsonb) RETURNS text[]
-LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off AS $$
-BEGIN
-    RETURN ARRAY(
+LANGUAGE plpgsql STABLE SET lock_timeout = '2s' SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    jobs text[] := ARRAY(
         SELECT name FROM trueup.timers AS t
-        WHERE periods ? name
-            AND trueup.timer_is_due(t, trueup.period_now(t, (periods -> name)::float8 * interval '1 second'))
-        UNION ALL SELECT job FROM (
-            VALUES ('lookups', true, true), ('background_lookups', true, false), ('unread', false, true), ('unread', false, false)
-        ) AS jobs (job, by_lookup, urgent)
-        WHERE EXISTS (SELECT FROM trueup.unread) AND trueup.unread_is_due(by_lookup, urgent)
+        WHERE periods ? name AND trueup.timer_is_due(t, trueup.period_now(t, (periods -> name)::float8 * interval '1 second'))
         UNION ALL SELECT 'lots' WHERE EXISTS (SELECT FROM trueup.counters_to_change)
-        UNION ALL SELECT CASE WHEN is_doubt THEN 'doubts' ELSE 'comparisons' END FROM trueup.due_summaries
         UNION ALL SELECT 'probe' FROM trueup.budget WHERE probe_at <= now()
         UNION ALL SELECT 'rederive' FROM trueup.config WHERE catalogue_version > (SELECT min(catalogue_version) FROM trueup.workspaces)
             OR trueup.has_new_prices()
-        UNION ALL SELECT DISTINCT CASE stage WHEN 'topic' THEN 'news' ELSE 'feed' END FROM trueup.feed_backlog WHERE since IS NOT NULL
+        UNION ALL SELECT CASE stage WHEN 'topic' THEN 'news' ELSE 'feed' END FROM trueup.feed_backlog WHERE since IS NOT NULL
     );
+BEGIN
+    IF EXISTS (SELECT FROM trueup.unread) THEN
+        jobs := jobs || ARRAY(
+            SELECT job FROM (
+                VALUES ('lookups', true, true), ('background_lookups', true, false), ('unread', false, true), ('unread', false, false)
+            ) AS kinds (job, by_lookup, urgent)
+            WHERE trueup.unread_is_due(by_lookup, urgent)
+        );
+    END IF;
+    IF EXISTS (SELECT FROM trueup.meters) THEN
+        jobs := jobs || ARRAY(SELECT CASE WHEN is_doubt THEN 'doubts' ELSE 'comparisons' END FROM trueup.due_summaries);
+    END IF;
+    RETURN jobs;
 END $$;

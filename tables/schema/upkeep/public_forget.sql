@@ -81,10 +81,10 @@ BEGIN
         DELETE FROM trueup.bounces WHERE subscription_id = ANY (subscriptions);
         DELETE FROM trueup.latest_invoices WHERE subscription_id = ANY (subscriptions);
         DELETE FROM trueup.unread WHERE object_id = ANY (subscriptions || customers);
-        DELETE FROM trueup.scan_rows WHERE name IN ('scan', 'renewals') AND customer_id = ANY (customers);
+        DELETE FROM trueup.scan_rows WHERE customer_id = ANY (customers);
         DELETE FROM trueup.unlinked_payers WHERE customer_id = ANY (customers);
         -- An event's own id stays, or the catch-up would take the event for a new one and store its customer again.
-        UPDATE trueup.events SET customer_id = NULL, twin = NULL WHERE customer_id = ANY (customers);
+        UPDATE trueup.events SET customer_id = NULL, twin = NULL, past_due = NULL WHERE customer_id = ANY (customers);
     END IF;
     PERFORM trueup.forget_overage(workspace, customers, former_owners);
     PERFORM set_config('trueup.pruning', '', true), trueup.notify(workspace);
