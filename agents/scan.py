@@ -1,4 +1,4 @@
-"""A scan of the account, or of its renewals: one read serves a hundred workspaces. Postgres keeps its pages and does the comparing."""
+"""A scan of the account, or of its renewals: one read serves a hundred workspaces. Postgres does the comparing."""
 
 import asyncio
 import time
@@ -39,6 +39,11 @@ class AccountScan:
         try:
             await self._list_all(run)
         except ReadError as error:
+            if run.name == "renewals":
+                # It only spares reads, and while it is open no other listing starts early.
+                await scan.discard(self._db, run)
+                log.warning("listing of renewals given up", error=str(error), request_id=error.request_id)
+                return {}
             if error.kind in ("not_found", "rejected"):
                 # Stripe does not know the cursor, as after a change of key, so resuming would fail for ever.
                 await scan.discard(self._db, run)

@@ -1,5 +1,6 @@
 """One line of JSON for each log entry, ours and the libraries', on standard error."""
 
+import json
 import logging
 import queue
 import time
@@ -26,7 +27,7 @@ _STANDARD_ERROR = 2
 
 
 class _Writer(QueueListener):
-    """A file for lines. A thread does the writing, so a full disk or a pipe that nobody reads costs lines, and never a webhook."""
+    """A file whose lines a thread writes, so a full disk or a pipe that nobody reads costs lines, and no webhook."""
 
     queue: queue.Queue[str]
     # Not sys.stderr, whose lock it would keep for as long as a write is blocked.
@@ -57,6 +58,9 @@ class _Writer(QueueListener):
 
 
 class _Handler(logging.StreamHandler[_Writer]):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        metrics.log_lines_lost.inc()
+
     def close(self) -> None:
         """`logging.shutdown` calls this, and so waits a moment for the last lines."""
         lines = self.stream.queue
@@ -64,11 +68,18 @@ class _Handler(logging.StreamHandler[_Writer]):
             lines.all_tasks_done.wait_for(lambda: not lines.unfinished_tasks, _EXIT_SECONDS)
 
 
+def _as_json(entry: object, **options: Any) -> str:
+    try:
+        return orjson.dumps(entry, **options).decode()
+    except TypeError:  # As for text that is no Unicode. That must not fail whoever logs it.
+        return json.dumps(entry, **options)
+
+
 def configure_logs(settings: Settings) -> None:
     shared: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso", key="time")]
     render: list[Any] = [
         structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(lambda entry, **options: orjson.dumps(entry, **options).decode())
+        structlog.processors.JSONRenderer(_as_json)
         if settings.log_format == "json"
         else structlog.processors.KeyValueRenderer(key_order=["time", "level", "event"]),
     ]

@@ -102,7 +102,7 @@ webhook_to_row_seconds = _histogram(
 scanned = _metric(
     Counter,
     "scanned_workspaces",
-    "Workspaces judged by account scans. Those whose sync a scan stood in for count as confirmed too.",
+    "Workspaces judged by scans. Those whose sync an account scan stood in for count as confirmed too.",
     outcome=SCAN_OUTCOMES,
 )
 sale_reads = _metric(

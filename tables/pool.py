@@ -48,8 +48,10 @@ class Login:
 
 
 class _Remembering(asyncpg.Connection):  # type: ignore[type-arg]
-    """Asks the server for the types of a query only once. With no named statements, asyncpg would make a round trip for them
-    each time. The query's text is still sent with its arguments, so nothing is kept in the session."""
+    """Asks the server for a query's types only once, where asyncpg would make a round trip for them each time.
+
+    The query's text is still sent with its arguments, so nothing is kept in the session.
+    """
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)

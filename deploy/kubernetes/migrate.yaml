@@ -1,4 +1,5 @@
-# Run it with `kubectl create` before each rollout. The ConfigMap trueup-plans holds plans.toml.
+# Run it with `kubectl create` to install, and for an upgrade once the workers and gateways are scaled to 0.
+# The ConfigMap trueup-plans holds plans.toml.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -83,6 +83,10 @@ async def test_failed_payments_cost_no_read_and_are_told_like_any_downgrade(stac
     told = "SELECT count(*) = $1 FROM trueup.feed WHERE direction = 'downgrade' AND new ->> 'status' = 'past_due'"
     await stack.until(told, len(failing))
 
+    moves = "unlink_customer('seed_{0}'), trueup.link_customer('next', 'cus_seed_{0}'), trueup.forget_workspace('next')"
+    await stack.sql.execute(f"SELECT trueup.{moves.format(listed)}")
+    assert "sub_seed" not in str(await stack.history(f"seed_{listed}"))
+
 
 async def test_a_small_wave_lists_only_its_renewals_even_while_the_account_is_being_scanned(stack):
     await stack.sql.execute(
@@ -108,6 +112,14 @@ async def test_a_small_wave_lists_only_its_renewals_even_while_the_account_is_be
     ) == (1, 0)
 
 
+async def test_if_stripe_refuses_the_listing_of_renewals_the_account_scan_serves_the_wave(stack):
+    stack.faults.fail(400, when=lambda request: "current_period_start[gte]" in request.query)
+    await renew_all(stack)
+    await stack.start("worker", TRUEUP_STRIPE_RATE=10, **SCANNING)
+    await stack.settle()
+    assert len(stack.reads()) < PAYERS / 4
+
+
 async def test_a_listing_waits_for_a_wave_to_stop_coming_but_not_for_ever(stack):
     await renew_all(stack)
     sql = await stack.connect()
@@ -129,6 +141,8 @@ async def test_a_listing_waits_for_a_wave_to_stop_coming_but_not_for_ever(stack)
 async def test_a_thin_update_goes_first_unless_it_is_a_renewal_or_one_of_many(stack):
     over = "UPDATE trueup.workspaces SET dates = regexp_replace(dates::text, '\"end\": [0-9]+', '\"end\": 1')::jsonb"
     await stack.sql.execute(f"{over} WHERE workspace_id ~ '_1..$'")
+    ended = {"sub_ended": {"periods": {"price_team_monthly": {"start": 0, "end": 1}}}}
+    await stack.sql.execute("UPDATE trueup.workspaces SET dates = dates || $1 WHERE workspace_id = 'seed_7'", ended)
     stack.webhooks.thin = True
     await renew_all(stack, range(100, 200))
     stack.account.update_subscription("sub_seed_7", quantity=2)

@@ -100,7 +100,7 @@ async def test_a_topic_that_drops_tombstones_early_is_kept_reported_and_mended(t
     doctor = await stack.cli("doctor")
     assert (doctor.code != 0, "keeps tombstones for under 35 days" in doctor.out) == (True, True)
 
-    assert await changes.keep_tombstones(settings_of(stack), name)
+    assert "now keeps tombstones" in (await stack.cli("topic")).out
     assert "tombstones" not in (await stack.cli("doctor")).out
     assert (await config_of(stack, name))["segment.ms"] == "7654321"
 

@@ -151,7 +151,7 @@ from runtime.settings import Settings
 from runtime.logs import configure_logs
 configure_logs(Settings())
 for number in range(50_000):
-    structlog.get_logger().info("line", number=number)
+    structlog.get_logger().info("line", number=number, text="\\udcff" * (number == 0))
 print(int(metrics.registry.get_sample_value("trueup_log_lines_lost_total")), flush=True)
 input()
 """

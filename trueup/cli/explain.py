@@ -114,7 +114,8 @@ def _print(report: Diagnosis) -> None:
         _print_credits(report)
         print_overage(report.unreported_overage, report.meter_differences)
         if details.subscriptions is not None:
-            _print_subscriptions(f"What Stripe last said (request {details.request_id})", details.subscriptions)
+            source = f"request {details.request_id}" if details.request_id else "in a scan"
+            _print_subscriptions(f"What Stripe last said ({source})", details.subscriptions)
     _print_sales(report)
     if report.live:
         _print_live(report.live)

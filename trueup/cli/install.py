@@ -87,9 +87,9 @@ async def revoke(db: Database, profile: str, role: str) -> None:
 
 @click.command()
 def topic() -> None:
-    """Create the Kafka topics, for when the services' own user may not."""
+    """Create the Kafka topics, for when the services' own user may not, or mend the changes topic."""
     from runtime.logs import configure_logs
-    from streams.changes import CONFIG
+    from streams.changes import CONFIG, keep_tombstones
     from streams.topic import ensure_topic
 
     settings = load_settings()
@@ -102,6 +102,8 @@ def topic() -> None:
     for name, is_new in created.items():
         if is_new:
             say(f"Created {name} with {settings.topic_partitions} partitions.")
+        elif name == settings.changes_topic and asyncio.run(keep_tombstones(settings, name)):
+            say(f"{name} exists already, and now keeps tombstones for as long as the feed keeps rows.")
         else:
             say(f"{name} exists already, and was left as it is.")
 

@@ -117,7 +117,8 @@ async def grant_plan(
 ) -> None:
     """Give a workspace at least PLAN. If it pays for a higher one, it has that.
 
-    ID is a workspace's, a customer's or a subscription's. A repeat for the same plan replaces the grant.
+    ID is a workspace's, a customer's or a subscription's. A repeat for the same plan replaces the grant, unless it
+    ends sooner: the longer one then applies again afterwards.
     """
     workspace, (end, words) = await recipient_of(db, any_id, yes), await end_of(db, until)
     done = f"{workspace} has a grant of {plan} {words}."

@@ -4,12 +4,8 @@
 
 -- A workspace's subscriptions, with those past due that an event since its last sync has said are so. A listing
 -- must agree with this. Its pages are no snapshot, so by itself it could show a state that the customer never had.
-CREATE OR REPLACE FUNCTION trueup.with_failures(w trueup.workspaces, s trueup.scan) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION trueup.with_failures(w trueup.workspaces) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    -- A later listing of the account may have confirmed that it is not.
-    IF s.started_at < greatest(trueup.listed_at(), (SELECT started_at FROM trueup.scan WHERE name = 'scan')) THEN
-        RETURN w.subscriptions;
-    END IF;
     RETURN coalesce((
         SELECT jsonb_agg(CASE WHEN NOT trueup.has_ended(each ->> 'status') AND EXISTS (
             SELECT FROM trueup.events WHERE customer_id = w.customer_id AND received_at > w.synced_at AND past_due = each ->> 'id'
@@ -66,6 +62,8 @@ CREATE OR REPLACE FUNCTION trueup.compare_step(s trueup.scan, customers text[]) 
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     confirms boolean := s.name = 'scan' AND s.own_account;
+    -- Otherwise a later listing of the account may confirm that a failed payment has been made since.
+    is_newest boolean := s.started_at >= greatest(trueup.listed_at(), (SELECT started_at FROM trueup.scan WHERE name = 'scan'));
     agreeing integer;
     to_stand_in text[];
     failed jsonb;
@@ -100,7 +98,7 @@ BEGIN
             FROM trueup.scan_rows AS r WHERE r.name = s.name AND r.customer_id = w.customer_id
         ) AS listed,
         LATERAL (
-            SELECT CASE WHEN listed.has_arrears AND w.due_at IS NOT NULL THEN trueup.with_failures(w, s) ELSE w.subscriptions END OFFSET 0
+            SELECT CASE WHEN listed.has_arrears AND w.event_id IS NOT NULL THEN trueup.with_failures(w) ELSE w.subscriptions END OFFSET 0
         ) AS told (subscriptions),
         LATERAL (
             SELECT jsonb_object_agg(each ->> 'id', each) AS subscriptions, bool_and(listed.subscriptions ? (each ->> 'id')) AS are_listed
@@ -113,8 +111,10 @@ BEGIN
     ), held AS MATERIALIZED (
         -- A row is written only if it is free, and still as it was compared.
         SELECT c.*, CASE
-            WHEN is_older AND agrees AND s.own_account
-                AND ((has_older_claim AND with_failures IS NULL) OR (is_covered AND (is_due OR has_new_dates)))
+            WHEN is_older AND agrees AND s.own_account AND CASE
+                WHEN with_failures IS NOT NULL THEN is_covered AND is_newest
+                ELSE has_older_claim OR (is_covered AND (is_due OR has_new_dates))
+            END
             THEN (
                 SELECT true FROM trueup.workspaces AS w
                 WHERE w.workspace_id = c.workspace_id

@@ -33,9 +33,10 @@ BEGIN
     WITH given AS MATERIALIZED (
         SELECT e.place, e.id, e.type, e.subscription_id, e.hint, e.is_news, e.past_due, e.twin, needed.subjects, known.*, w.*,
                (SELECT workspace_id FROM trueup.workspaces WHERE customer_id = known.customer_id) AS workspace_id,
-               -- A thin update says nothing of the change. If a stored period is over, it is taken for the renewal.
+               -- A thin update says nothing of the change. If its stored period is over, it is taken for the renewal.
                e.subscription_id IS NOT NULL AND e.is_news IS FALSE AND jsonb_path_exists(
-                   w.dates, '$.*.periods.*.end ? (@ <= $now)', jsonb_build_object('now', extract(epoch FROM now() + trueup.clock_slack()))
+                   w.dates -> e.subscription_id, '$.periods.*.end ? (@ <= $now)',
+                   jsonb_build_object('now', extract(epoch FROM now() + trueup.clock_slack()))
                ) IS NOT TRUE AS is_vague
         FROM ROWS FROM (
             jsonb_to_recordset(batch) AS (

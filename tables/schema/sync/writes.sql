@@ -37,6 +37,7 @@ DECLARE
 BEGIN
     SELECT * INTO q FROM trueup.queue WHERE workspace_id = w.workspace_id;
     urgent := urgent OR trueup.is_urgent(q.priority) IS TRUE;
+    q.retry_at := CASE WHEN w.failures > 0 THEN q.retry_at END;
     IF counts THEN
         -- A try that was brought forward into the back-off adds nothing to it. Otherwise a burst of events would
         -- make a workspace stuck in seconds.

@@ -66,7 +66,7 @@ BEGIN
             WHERE old ->> 'customer_id' = ANY (customers) AND old ->> 'customer_id' <> coalesce(new ->> 'customer_id', '')
         );
         UPDATE trueup.history SET customer_id = NULL, event_id = NULL, request_id = NULL,
-            note = CASE WHEN request_id IS NULL THEN note END -- A sync's note names the subscription.
+            note = CASE WHEN num_nonnulls(request_id, event_id) = 0 THEN note END -- A sync's note names the subscription.
         WHERE customer_id = ANY (customers);
         -- A former owner's last word names the customer until the feed has taken in its unlink.
         UPDATE trueup.told SET entitlement = entitlement || nobody
