@@ -13,7 +13,21 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import bulk, console, feed, machine, overage, purchases, quotas, reads, report, scale, upgrade, wave
+from benchmarks import (
+    bulk,
+    busy,
+    console,
+    feed,
+    machine,
+    overage,
+    purchases,
+    quotas,
+    reads,
+    report,
+    scale,
+    upgrade,
+    wave,
+)
 from benchmarks.loads import LOADS, Load
 from benchmarks.peers import DjStripe, SyncEngine
 from benchmarks.speed import KAFKA_WORKERS, SYSTEMS, Bench, Rounds
@@ -150,6 +164,15 @@ def in_a_wave(
         waves = [replace(each, page_seconds=wave.SLOW_PAGE_SECONDS) for each in waves]
     with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
         _print_waves(folder, broker, waves, rounds)
+
+
+@main.command("busy")
+@click.option("--changes", type=click.IntRange(1), default=busy.CHANGES, show_default=True)
+@click.option("--kafka/--in-process", default=True, help="The worker's transport.")
+def never_pausing(changes: int, kafka: bool) -> None:
+    """Measure how soon a change is written while its workspace's events never pause."""
+    with _bench_room(kafka=kafka, peers=[]) as (folder, broker):
+        click.echo(busy.section(uvloop.run(busy.measure(folder, broker, changes))))
 
 
 @main.command("purchases")

@@ -37,7 +37,7 @@ class Load:
 
 
 LOADS = {
-    "main": Load("Main load"),
+    "main": Load("Main load", (*_EVERYONE, "trueup-on-budget")),
     "distinct": Load("Every event for a different customer", customers=2000),
     "connections": Load("256 connections", connections=256),
     "no-latency": Load("No Stripe latency", latency=0),

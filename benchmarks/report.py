@@ -109,7 +109,7 @@ def targets(results: dict[str, Rounds]) -> str:
     if "trueup" in (main := results.get("main", {})):
         rows += [
             _against(main, "Webhooks acknowledged a second", _acknowledged, _PEERS, 2),
-            _against(main, "Events applied a second", _applied, _PEERS_THAT_READ, 5),
+            _against(main, "Events applied a second", _applied, _PEERS_THAT_READ, 6),
             _against(main, "CPU ms per applied event", _cpu, _PEERS_THAT_READ, 0.5),
         ]
     if "trueup" in (steady := results.get("steady", {})):
@@ -118,19 +118,24 @@ def targets(results: dict[str, Rounds]) -> str:
         met = p99 <= allowed and not any(r.wrong for r in steady["trueup"])
         best = _peer(*min(peers)) if peers else "not run"
         rows.append(["Webhook to row, p99, ms", number(p99), best, "", f"at most {allowed:g}", verdict(met)])
-    header = ["Measure", "trueup, Kafka", "Best peer", "Ratio", "Target", "Verdict"]
+    if "trueup-in-process" in steady:
+        measure = "CPU ms an event at a steady rate, in-process"
+        rows.append(_against(steady, measure, _cpu, _PEERS_THAT_READ, 1, "trueup-in-process"))
+    header = ["Measure", "trueup", "Best peer", "Ratio", "Target", "Verdict"]
     return f"### Targets\n\n{table(header, rows)}" if rows else ""
 
 
-def _against(results: Rounds, measure: str, figure: Figure, peers: Sequence[str], ratio: float) -> list[str]:
-    """A ratio under 1 is a ceiling, and any other a floor."""
+def _against(
+    results: Rounds, measure: str, figure: Figure, peers: Sequence[str], ratio: float, system: str = "trueup"
+) -> list[str]:
+    """A ratio of up to 1 is a ceiling, and any other a floor."""
     medians = {name: median(map(figure, rounds)) for name, rounds in results.items()}
-    ours, target = medians["trueup"], f"at {'most' if ratio < 1 else 'least'} {ratio:g}"
+    ours, target = medians[system], f"at {'most' if ratio <= 1 else 'least'} {ratio:g}"
     # dj-stripe alone is far too easy to beat.
     if peers[0] not in medians:
         return [measure, number(ours), "not run", "", target, f"needs `{peers[0]}`"]
-    best, name = (min if ratio < 1 else max)((medians[name], name) for name in peers if name in medians)
-    met = (ours / best <= ratio if ratio < 1 else ours / best >= ratio) and not any(r.wrong for r in results["trueup"])
+    best, name = (min if ratio <= 1 else max)((medians[name], name) for name in peers if name in medians)
+    met = (ours / best <= ratio if ratio <= 1 else ours / best >= ratio) and not any(r.wrong for r in results[system])
     return [measure, number(ours), _peer(best, name), number(ours / best), target, verdict(met)]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import random
 import sys
 import time
@@ -29,7 +30,16 @@ _SILENT_CANCELLATIONS = 20
 _PROJECTS_EACH = 50
 _SAMPLES = 1000
 # What a worker passes at default settings.
-_TICK = (200, 40, '{"sweep": 60, "prune": 3600, "scan": 2700, "catch_up": 600}')
+_PERIODS = {
+    "sweep": 60,
+    "prune": 3600,
+    "scan": 2700,
+    "renewals": 2700,
+    "catch_up": 600,
+    "sales_scan": 43_200,
+    "overage": 5,
+}
+_TICK = (200, 40, json.dumps(_PERIODS))
 _SWEEP_CAP = 1800
 # "Does not grow" and "linear" allow this factor for caches and noise.
 _SLACK = 1.5

@@ -20,13 +20,14 @@ from trueup.local.kafka import Kafka
 SYSTEMS = {
     "trueup": "trueup, Kafka",
     "trueup-in-process": "trueup, in-process",
+    "trueup-on-budget": "trueup, Kafka, default budget",
     "trueup-2-workers": "trueup, Kafka, 2 workers",
     "trueup-4-workers": "trueup, Kafka, 4 workers",
     "sync-engine": "sync-engine, default",
     "sync-engine-refetch": "sync-engine, refetching",
     "dj-stripe": "dj-stripe",
 }
-KAFKA_WORKERS = {"trueup": 1, "trueup-2-workers": 2, "trueup-4-workers": 4}
+KAFKA_WORKERS = {"trueup": 1, "trueup-on-budget": 1, "trueup-2-workers": 2, "trueup-4-workers": 4}
 
 # trueup spaces out the reads of a busy workspace, and one round must not inherit that from the last.
 _REST_SECONDS = 1.5
@@ -75,7 +76,10 @@ class Bench:
     def _needed(self, load: Load) -> list[tuple[str, bool]]:
         """Each system's name, and whether it is a trueup that keeps its default request budget."""
         names = [name for name in load.systems if name in self._systems]
-        return [(name, name.startswith("trueup") and bool(load.per_second)) for name in names]
+        return [
+            (name, name == "trueup-on-budget" or (name.startswith("trueup") and bool(load.per_second)))
+            for name in names
+        ]
 
     async def _start(self, key: tuple[str, bool]) -> None:
         name, on_budget = key

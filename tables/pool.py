@@ -47,7 +47,7 @@ class Login:
     password: str = field(repr=False)
 
 
-class _Remembering(asyncpg.Connection):  # type: ignore[type-arg]
+class _Remembering(asyncpg.Connection):
     """Asks the server for a query's types only once, where asyncpg would make a round trip for them each time.
 
     The query's text is still sent with its arguments, so nothing is kept in the session.

@@ -6,6 +6,7 @@ import os
 from urllib.parse import urlsplit
 
 import stripe
+from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
@@ -41,6 +42,10 @@ settings.configure(
     DJSTRIPE_FOREIGN_KEY_TO_FIELD="id",
 )
 application = get_wsgi_application()
+
+# The sandbox refuses to expand what it does not model, such as a price's tiers. That only spares dj-stripe work.
+apps.get_model("djstripe", "Price").expand_fields = ["product"]
+apps.get_model("djstripe", "Customer").expand_fields = []
 
 if __name__ == "__main__":
     from djstripe.models import Account, Price, WebhookEndpoint

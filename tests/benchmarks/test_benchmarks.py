@@ -99,6 +99,12 @@ def test_a_wave_leaves_no_wrong_row_and_costs_less_than_a_read_an_event():
 
 
 @pytest.mark.long
+def test_a_busy_workspaces_changes_are_timed():
+    [rows] = bench("busy", "--changes=2", "--in-process")
+    assert float(rows["2"]["Longest, s"]) > 0.075
+
+
+@pytest.mark.long
 def test_purchases_are_timed_until_their_credits_are_there():
     rows, *_ = bench("purchases", "--renewals=300", "--seconds=3", "--rounds=1", "--in-process")
     assert float(rows["On a quiet account"]["p50 / p99, ms (count)"].split()[0].replace(",", "")) > 150
@@ -181,7 +187,7 @@ def test_targets_are_judged_against_the_best_peer(ours, verdicts):
     results = {
         "trueup": ours,
         "sync-engine": a_round(2, 2, cpu=1),
-        "sync-engine-refetch": a_round(5, 5, cpu=2),
+        "sync-engine-refetch": a_round(6, 6, cpu=2),
         "dj-stripe": a_round(50, 50, cpu=40),
     }
     [rows] = tables(report.targets({"main": results, "steady": results}))

@@ -61,11 +61,11 @@ BEGIN
 END $$;
 
 -- Whether an open listing goes before the events that are waiting. If not, it is background work. A listing of renewals is judged
--- by its pages so far that were not half full of waiting workspaces. One of the whole account gives way to it.
+-- by its pages so far, less those that have paid for themselves. One of the whole account gives way to it.
 CREATE OR REPLACE FUNCTION trueup.goes_before_events(timer text) RETURNS boolean
 LANGUAGE sql STABLE SET lock_timeout = '2s' AS $$
     SELECT trueup.more_wait_than(2 * CASE
-        WHEN timer = 'renewals' THEN (SELECT greatest(pages - stood_in / 50, 0) FROM trueup.scan WHERE name = timer)
+        WHEN timer = 'renewals' THEN (SELECT greatest(pages - stood_in / 2, 0) FROM trueup.scan WHERE name = timer)
         WHEN NOT EXISTS (SELECT FROM trueup.scan WHERE name = 'renewals') THEN trueup.listing_cost()
     END, {{LINK}}, {{EVENT}}, '-infinity')
 $$;
