@@ -9,9 +9,10 @@ from tests.purchases.support import LIFETIME, PACK, PLANS, SMALL, TEAM
 
 async def test_partial_refunds_take_their_share_whatever_the_order_of_their_events(either):
     shop = either
+    await shop.call("consume", "calls", 100)  # First, since early in a long month the pack would be spent before them.
     payment = shop.buy(SMALL)
     await shop.stack.settle()
-    await shop.call("consume", "calls", 110)
+    await shop.call("consume", "calls", 10)
     assert await shop.credits() == 90
     shop.webhooks.hold()
     shop.sales.refund(payment, 300)
