@@ -20,38 +20,39 @@ CREATE OR REPLACE FUNCTION trueup.stand_in(workspace_ids text[], failed jsonb, s
 LANGUAGE plpgsql SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     w trueup.workspaces;
-    listed jsonb;
+    listed record;
     ending record;
     changed trueup.workspaces[] := '{}';
     downgrades integer := 0;
 BEGIN
-    FOR ending IN
+    FOR listed IN
         SELECT stored, coalesce(dates, '{}') || (
             SELECT jsonb_object_agg(subscription_id, r.dates) FROM trueup.scan_rows AS r
             WHERE name = s.name AND customer_id = stored.customer_id
         ) AS dates
         FROM trueup.workspaces AS stored WHERE workspace_id = ANY (workspace_ids)
     LOOP
-        w := ending.stored;
-        listed := ending.dates;
+        w := listed.stored;
         IF failed ? w.workspace_id THEN
             w := trueup.lock_row(w.workspace_id, may_wait => true);
             w.claimed_at := s.started_at;
             w.claimed_revision := s.revision;
-            ending := trueup.synced(w, failed -> w.workspace_id, listed, NULL);
+            ending := trueup.synced(w, failed -> w.workspace_id, listed.dates, NULL);
             w := ending.w;
             downgrades := downgrades + ((ending.direction = 'downgrade') IS TRUE)::integer;
         ELSE
-            w.dates := listed;
+            w.dates := listed.dates;
             w.synced_at := s.started_at;
             w.request_id := NULL;
-            PERFORM trueup.stamp_arrears(w.subscriptions, w.subscriptions, listed) WHERE trueup.has_arrears(w.subscriptions);
+            PERFORM trueup.stamp_arrears(w.subscriptions, w.subscriptions, w.dates) WHERE trueup.has_arrears(w.subscriptions);
         END IF;
         changed := changed || trueup.settled(w, s.revision);
     END LOOP;
     PERFORM trueup.save_rows(changed);
     DELETE FROM trueup.inbox WHERE workspace_id = ANY (workspace_ids) AND revision < s.revision;
-    DELETE FROM trueup.scan_rows WHERE name = s.name AND customer_id = ANY (ARRAY(SELECT customer_id FROM unnest(changed)));
+    -- A listing of renewals ends by comparing the rows that it has left.
+    DELETE FROM trueup.scan_rows
+    WHERE s.name = 'renewals' AND name = s.name AND customer_id = ANY (ARRAY(SELECT customer_id FROM unnest(changed)));
     PERFORM trueup.announce_in_bulk(workspace_ids);
     PERFORM trueup.notify(unnest(workspace_ids));
     RETURN downgrades;
@@ -124,7 +125,7 @@ BEGIN
         END IS TRUE AS is_held
         FROM compared AS c
     ), judged AS (
-        -- A failure that could not be written is a difference like any other.
+        -- A failure that could not be written is not confirmed away.
         -- A read that began before the listing must not land under its date: it is overtaken, or else an exception.
         SELECT *, is_older AND NOT differs AND s.own_account AS matches, differs OR (has_older_claim AND NOT is_held) AS is_left_out
         FROM held, LATERAL (SELECT is_older AND NOT (agrees AND (with_failures IS NULL OR is_held))) AS verdict (differs)
@@ -198,7 +199,9 @@ BEGIN
     PERFORM trueup.hold_timer(timer, token);
     SELECT * INTO STRICT s FROM trueup.scan WHERE name = timer AND NOT EXISTS (SELECT FROM trueup.scan_ranges WHERE name = timer);
     IF s.compared_to IS NULL THEN
-        s.own_account := CASE timer WHEN 'scan' THEN trueup.report_scan(s.started_at) ELSE true END;
+        IF timer = 'scan' THEN
+            s.own_account := trueup.report_scan(s.started_at);
+        END IF;
         UPDATE trueup.scan SET compared_to = '', own_account = s.own_account WHERE name = timer;
         RETURN NULL;
     END IF;

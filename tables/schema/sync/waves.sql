@@ -9,7 +9,7 @@ CREATE OR REPLACE FUNCTION trueup.listing_cost() RETURNS bigint LANGUAGE sql STA
 -- How far Stripe's clock may be from ours.
 CREATE OR REPLACE FUNCTION trueup.clock_slack() RETURNS interval LANGUAGE sql IMMUTABLE RETURN interval '5 minutes';
 
--- From when a listing of renewals starts. Stripe tries a renewal's payment an hour or so after it. And with all that was
+-- The line from which a listing of renewals starts. Stripe tries a renewal's payment an hour or so after it. And with all that was
 -- created since the account's last listing, it shows whether a customer has a subscription that is not stored.
 CREATE OR REPLACE FUNCTION trueup.renewals_since() RETURNS timestamptz
 LANGUAGE sql STABLE RETURN least(now() - interval '2 hours', trueup.listed_at()) - trueup.clock_slack();
