@@ -1,13 +1,11 @@
 """One line of JSON for each log entry, ours and the libraries', on standard error."""
 
-import json
 import logging
 import queue
 import time
 from logging.handlers import QueueListener
 from typing import Any, TextIO, cast
 
-import orjson
 import structlog
 
 from runtime import metrics
@@ -68,18 +66,11 @@ class _Handler(logging.StreamHandler[_Writer]):
             lines.all_tasks_done.wait_for(lambda: not lines.unfinished_tasks, _EXIT_SECONDS)
 
 
-def _as_json(entry: object, **options: Any) -> str:
-    try:
-        return orjson.dumps(entry, **options).decode()
-    except TypeError:  # As for text that is no Unicode. That must not fail whoever logs it.
-        return json.dumps(entry, **options)
-
-
 def configure_logs(settings: Settings) -> None:
     shared: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso", key="time")]
     render: list[Any] = [
         structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(_as_json)
+        structlog.processors.JSONRenderer(separators=(",", ":"))
         if settings.log_format == "json"
         else structlog.processors.KeyValueRenderer(key_order=["time", "level", "event"]),
     ]
