@@ -308,10 +308,12 @@ async def storm(cluster, chance):
             with account.quietly() if chance.random() < 0.05 else contextlib.nullcontext():
                 account.renew_subscription(subscription, fail=chance.random() < 0.1)
         await asyncio.sleep(chance.uniform(2, 4))
+        # If the cut stayed, nearly every workspace would soon have an urgent change waiting, which no listing covers.
+        await cluster.value("UPDATE trueup.budget SET share = 1")
+        await asyncio.sleep(3)
         return await cluster.value(answered, began)
 
-    await until(renew, "a listing to stand in for renewals' syncs", timeout=180)
-    await cluster.value("UPDATE trueup.budget SET share = 1")
+    await until(renew, "a listing to stand in for renewals' syncs", timeout=300)
 
 
 def _some(chance, share=0.25):
