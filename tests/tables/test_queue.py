@@ -125,3 +125,19 @@ async def test_further_events_do_not_hide_that_nobody_answers(stack):
         await stack.sql.execute("UPDATE trueup.queue SET wake_at = now()")
         await event(stack, head_start=600)
         assert [wakeup.repeats for wakeup in await tick(stack, 40)] == [repeats]
+
+
+async def test_pages_that_poll_for_free_workspaces_take_turns_with_a_payer_but_a_purchase_goes_first(stack):
+    await stack.age("w", hours=1)
+    await request(stack)
+    for name in ("polled", "buyer", "rested"):
+        await stack.store(name)
+    await stack.age("rested", hours=1)
+    await stack.sql.execute("UPDATE trueup.workspaces SET paced_until = NULL, due_at = due_at - interval '1 second'")
+    await stack.sql.execute("UPDATE trueup.queue SET wake_at = NULL")
+    for name in ("polled", "buyer", "rested"):
+        await stack.sql.execute("SELECT trueup.request_sync($1)", name)
+    await stack.sql.execute("SELECT trueup.drain_inbox(10)")
+    bought = events.Event("evt_1", "customer.subscription.created", None, (await stack.row("buyer"))["customer_id"])
+    await events.accept(stack.db, [bought], "webhook", 0)
+    assert [wakeup.workspace_id for wakeup in await tick(stack, 10)] == ["buyer", "rested", "w", "polled"]

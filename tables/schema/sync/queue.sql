@@ -31,7 +31,11 @@ CREATE OR REPLACE FUNCTION trueup.place(
             WHEN w.plan IS NOT NULL THEN {{PAID}}
             ELSE {{UNPAID}}
         END::smallint,
-        CASE WHEN w.plan IS NOT NULL THEN (SELECT at FROM trueup.last_sync(w)) END,
+        -- NULL goes first, for it may just have paid. But pages that poll could then keep every payer waiting for ever.
+        CASE
+            WHEN w.plan IS NOT NULL THEN (SELECT at FROM trueup.last_sync(w))
+            WHEN urgent AND w.event_id IS NULL AND w.synced_at > statement_timestamp() - interval '1 minute' THEN w.synced_at
+        END,
         coalesce(w.pending_since, w.due_at),
         least(unanswered.wake_at, CASE
             WHEN w.lease_until > statement_timestamp() THEN w.lease_until
