@@ -34,13 +34,20 @@ async def begin(cluster):
     account, remember = cluster.account, cluster.account._remember
     cluster.periods = defaultdict(list)
 
-    def remember_periods_too(customer):
-        remember(customer)
-        periods = {
-            each.id: {item.price.id: period(each, item, account.now()) for item in each.terms.items}
+    def periods_at(customer, moment):
+        return {
+            each.id: {item.price.id: period(each, item, moment) for item in each.terms.items}
             for each in customer.subscriptions
         }
-        cluster.periods[customer.id].append((time.time(), periods))
+
+    def remember_periods_too(customer):
+        """A period also follows the last by the clock alone, unless a change comes first."""
+        remember(customer)
+        current, now, kept = periods_at(customer, account.now()), time.time(), cluster.periods[customer.id]
+        while kept and kept[-1][0] > now:
+            kept.pop()
+        ends = sorted({end for items in current.values() for _, end in items.values() if now < end < now + 3600})
+        kept += [(now, current), *((end, periods_at(customer, end)) for end in ends)]
 
     account._remember = remember_periods_too
 
