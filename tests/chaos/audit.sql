@@ -147,3 +147,6 @@ CREATE FUNCTION chaos.pass_over() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RET
 CREATE TRIGGER pass_over BEFORE INSERT ON trueup.unread FOR EACH ROW
     WHEN (NEW.workspace_id LIKE 'told_buyer%' AND NOT NEW.is_urgent AND NEW.event_id IS NULL AND NEW.attempts = 0)
     EXECUTE FUNCTION chaos.pass_over();
+
+-- A batch in doubt waits this long for Stripe's summary, which ends at a whole minute. The run would not wait the usual five.
+CREATE OR REPLACE FUNCTION trueup.summary_lag() RETURNS interval LANGUAGE sql IMMUTABLE RETURN interval '61 seconds';

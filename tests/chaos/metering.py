@@ -4,6 +4,7 @@ from collections import defaultdict
 from itertools import count
 
 from tests.chaos.overage import METER
+from tests.chaos.recording import log_entries
 
 METERED = [f"metered_{number}" for number in range(10)]
 
@@ -21,7 +22,8 @@ _IS_SENT = """
 _BOOKS = """
     SELECT w, jsonb_build_object(
         'committed', (SELECT coalesce(sum(amount), 0) FROM jobs WHERE workspace = w),
-        'windows', (SELECT coalesce(jsonb_agg(u), '[]') FROM trueup.usage_windows(w) AS u WHERE quota = 'calls')
+        'windows', (SELECT coalesce(jsonb_agg(u), '[]') FROM trueup.usage_windows(w) AS u WHERE quota = 'calls'),
+        'sending', (SELECT to_jsonb(c) FROM trueup.meter_customers AS c WHERE customer_id = 'cus_' || w)
     ) FROM unnest($1::text[]) AS w
 """
 
@@ -70,6 +72,9 @@ class Metering:
             "meter events": len(events),
             "negative meter events": sum(event.value < 0 for event in events),
             "meter events refused as duplicates": sum(request.status == 400 for request in posts),
+            "summaries read for a doubt": sum(
+                len(log_entries(service, "read a summary before sending")) for service in self._cluster.services
+            ),
             "windows that ended with overage": sum(
                 window["closed"] and window["overage"] > 0
                 for books in history.metered.values()
