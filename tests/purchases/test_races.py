@@ -141,6 +141,22 @@ async def test_more_sales_than_one_sync_reads_all_arrive(shop):
     assert await shop.credits(workspace="old") == 15_000
 
 
+async def test_they_all_arrive_after_an_outage_in_which_each_has_failed(shop):
+    is_down = True
+    shop.faults.fail(500, None, when=lambda request: is_down and is_of_a_session(request))
+    for _ in range(20):
+        shop.buy()
+    await shop.webhooks.idle()
+    await shop.failed()
+    # As after a long outage. Nothing but the end of their pauses is left to start a sync.
+    await shop.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.unread WHERE attempts = 0)")
+    await shop.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.workspaces WHERE due_at IS NOT NULL)")
+    await shop.sql.execute("UPDATE trueup.unread SET attempts = 9, due_at = now() + interval '9 minutes'")
+    is_down = False
+    await shop.retry()
+    await shop.stack.until("SELECT credits = 10000 FROM trueup.balance('w', 'calls')")
+
+
 async def test_a_request_is_answered_with_the_sale_after_a_hiccup_and_without_it_in_the_end(shop):
     with shop.account.quietly():
         shop.buy()

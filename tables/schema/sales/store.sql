@@ -105,9 +105,11 @@ END $$;
 CREATE OR REPLACE FUNCTION trueup.store_reads(w trueup.workspaces, reads jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     read jsonb;
+    has_succeeded boolean := false;
 BEGIN
     FOR read IN SELECT jsonb_array_elements(reads) LOOP
         CONTINUE WHEN NOT trueup.end_read(read);
+        has_succeeded := true;
         IF read ->> 'kind' = 'bounce' THEN
             PERFORM trueup.store_bounce(read ->> 'id', (read -> 'has_bounced')::boolean, w);
         ELSIF read -> 'sale' <> 'null' THEN
@@ -116,9 +118,9 @@ BEGIN
             );
         END IF;
     END LOOP;
-    -- What this sync had no room for.
+    -- What this sync had no room for. Those that have failed before follow only while reads succeed, or they would never pause.
     UPDATE trueup.unread SET due_at = now() WHERE id = (
-        SELECT id FROM trueup.unread WHERE workspace_id = w.workspace_id AND attempts = 0
+        SELECT id FROM trueup.unread WHERE workspace_id = w.workspace_id AND (attempts = 0 OR has_succeeded)
         ORDER BY attempts, id DESC LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     );
     RETURN EXISTS (
