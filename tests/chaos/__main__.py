@@ -111,7 +111,9 @@ def _show(counts, struck, broken):
     ):
         # Lines break between figures only.
         text = ", ".join(f"{name} {count:,}".replace(" ", "~") for name, count in figures.items())
-        wrapped = textwrap.fill(text, 120, initial_indent=f"  {title:<12}", subsequent_indent=" " * 14)
+        wrapped = textwrap.fill(
+            text, 120, initial_indent=f"  {title:<12}", subsequent_indent=" " * 14, break_on_hyphens=False
+        )
         click.echo(wrapped.replace("~", " "))
 
 
