@@ -252,12 +252,16 @@ class Stack:
         assert finished.outcome in ("changed", "unchanged")
 
     async def settle(self):
-        """Wait until no work is unfinished, but for that of stuck workspaces."""
+        """Wait until no work is unfinished, but for that of stuck workspaces.
+
+        That includes the feed, which would otherwise merge a test's next change with its last.
+        """
         await self.webhooks.idle()
         query = """
             SELECT NOT EXISTS (SELECT FROM trueup.workspaces WHERE due_at IS NOT NULL AND failures < 8)
                AND NOT EXISTS (SELECT FROM trueup.inbox) AND NOT EXISTS (SELECT FROM trueup.lot_changes)
                AND NOT EXISTS (SELECT FROM trueup.unread WHERE kind <> 'payer' OR due_at < now() + '1 minute')
+               AND NOT EXISTS (SELECT FROM trueup.feed_backlog WHERE stage <> 'topic' AND since IS NOT NULL)
         """
         await self.until(query)
 

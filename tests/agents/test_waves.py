@@ -18,6 +18,7 @@ async def stack(stack):
     await synced_account(stack, PAYERS)
     worker = await stack.start("worker", **SCANNING)
     await stack.scanned()
+    await stack.settle()
     worker.stop()
     await stack.start("gateway")
     stack.stripe.requests.clear()

@@ -69,7 +69,6 @@ async def test_a_purchase_whose_webhook_was_lost_is_found_and_its_refund_is_told
 
     refund = desk.account.sales.refund(payment)
     await desk.stack.settle()
-    await desk.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.announcements)")
     page = await ana.search(refund)
     assert "5,000 credits for tokens taken back" in page.words(".timeline li:first-child")
     assert "Revoke" not in page.links()
@@ -102,7 +101,6 @@ async def test_the_command_serves_it_and_keeps_no_email_or_password(closed_desk)
 
 async def test_a_workspace_has_all_that_a_ticket_needs(desk, ana):
     await scene.set_up(desk)
-    await desk.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.announcements)")
     page = await ana.workspace("acme")
     assert page.words("#reply").startswith("You are on the Team plan through your subscription, which renews on ")
     assert "projects 62 of 100" in page.words(".usage")

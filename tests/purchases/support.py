@@ -93,7 +93,6 @@ class Shop:
 
     async def news(self, *columns):
         await self.stack.settle()
-        await self.stack.until("SELECT NOT EXISTS (SELECT FROM trueup.announcements)")
         rows = await self.sql.fetch("SELECT new FROM trueup.changes(0) WHERE kind = 'credits'")
         return [part(row["new"], *columns) for row in rows]
 

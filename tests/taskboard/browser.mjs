@@ -88,6 +88,7 @@ const scenes = {
     await sees(page, "#exports .usage", "1 of 100");
 
     await sees(page, "#synced", "Renews on");
+    await sees(page, "#activity", "Subscribed to Team");
     await inPortal(page, "Skip, and fail the payment");
     await sees(page, "#trouble", "Your last payment failed");
     await sees(page, "#activity", "A payment failed");

@@ -125,6 +125,7 @@ async def test_production_to_staging(source, bare_stack):
     assert not await bare_stack.sql.fetch("SELECT FROM trueup.scan_ranges UNION ALL SELECT FROM trueup.unlinked_payers")
     await bare_stack.start(TRUEUP_SCAN_SECONDS=600)
     await bare_stack.scanned()
+    await bare_stack.settle()
     await assert_whole(bare_stack)
     assert await bare_stack.plan("acme") == ("team", "granted")
     assert (await bare_stack.cli("status")).code == 0
