@@ -134,6 +134,7 @@ BEGIN
         WHILE trueup.left_in(lot) > 0 AND w.owed + w.overrun > 0 LOOP
             SELECT * INTO debtor FROM trueup.lots_in_debt(w.workspace_id, w.quota) LIMIT 1;
             paid := least(trueup.left_in(lot), coalesce(-trueup.left_in(debtor), w.overrun));
+            EXIT WHEN paid = 0; -- Only if the counter's total is wrong. That must not hang the application's transaction.
             PERFORM trueup.add_draw(trueup.as_draw(lot, coalesce(-debtor.id, w.id), true, paid));
             w := trueup.spend(w, lot.id, paid);
             lot.spent := lot.spent + paid;
