@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo dev test test-all lint generate chaos bench
+.PHONY: demo dev test test-long lint generate chaos bench
 
 demo: .venv/installed
 	$(BIN)/trueup demo $(ARGS)
@@ -11,9 +11,14 @@ dev: .venv/installed
 	$(BIN)/trueup dev $(ARGS)
 
 # Tests often wait for other processes, so more of them run at once than there need be cores.
-test test-all: .venv/installed-dev
+test: .venv/installed-dev
 	$(BIN)/python -m tests.prepare
-	$(BIN)/pytest -n 4 --dist worksteal $(if $(filter test,$@),-m 'not long') $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m 'not long' $(ARGS)
+
+# One at a time, because a fault run or a benchmark keeps two cores busy by itself.
+test-long: .venv/installed-dev
+	$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -m long $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
