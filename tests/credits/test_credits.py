@@ -1,5 +1,6 @@
 """Adding credits, the order of spending, expiry, taking back and debt."""
 
+import asyncio
 import itertools
 from datetime import timedelta
 
@@ -117,8 +118,8 @@ async def test_spent_credits_that_are_taken_back_are_debt_which_only_credits_pay
 async def test_a_debt_that_no_lot_has_takes_no_credits_and_hangs_no_call(world, w):
     await w.consume(1)
     await world.sql.execute("UPDATE trueup.counters SET owed = 30")
-    added = "SELECT credits FROM trueup.add_credits($1::text, 'calls', 50, 'pack', 'why')"
-    assert await world.sql.fetchval(added, w.name, timeout=30) == 50
+    async with asyncio.timeout(30):
+        assert (await w.add(50, "pack"))["credits"] == 50
 
 
 async def test_other_credits_pay_a_debt_at_once_and_get_it_back_if_the_work_is_refunded(w):
